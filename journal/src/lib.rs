@@ -1,0 +1,45 @@
+//! Append-only streams of bytes, durable across `kill -9` and power cuts.
+//!
+//! An append is queued at once and numbered twice: by its sequence number within its stream, and by its
+//! position in the whole journal. One thread commits the queue in order, so whatever survives a crash is
+//! a prefix of what was appended. Readers see only records that are synced.
+//!
+//! ```
+//! use relume_journal::{Append, Journal, Payload};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let journal = Journal::open(folder.path())?;
+//! let position = journal.append(Append::new("orders/7", 1, 0).record(Payload::encode(&"paid")?)).await?;
+//! journal.sync(position).await?;
+//!
+//! let records = journal.read("orders/7", 0, 100)?;
+//! assert_eq!(records[0].decode::<String>()?, "paid");
+//! # Ok(())
+//! # }
+//! ```
+#![warn(missing_docs)]
+
+mod blob;
+mod codec;
+mod error;
+mod folder;
+mod journal;
+mod layout;
+mod reader;
+mod record;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+pub use blob::BlobId;
+pub use codec::{Payload, decode, encode};
+pub use error::Error;
+pub use journal::Journal;
+pub use record::{Append, Record};
+pub use storage::memory::MemoryDisk;
+
+/// The version of the files and records that this build writes.
+const FORMAT: u8 = 1;

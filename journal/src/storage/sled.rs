@@ -1,0 +1,121 @@
+//! sled 0.34, with the guards that make it keep the [`Storage`] contract. docs/journal.md gives the reasons.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+
+use super::{Batch, Entries, Storage};
+use crate::Error;
+use crate::folder::{Watermark, patiently, sync_path};
+
+/// Fixed at creation. The default of 512 KiB nearly doubles the size on disk.
+const SEGMENT_BYTES: usize = 4 << 20;
+const CACHE_BYTES: u64 = 16 << 20;
+
+pub struct Sled {
+    db: sled::Db,
+    /// sled's `flush` only starts the write-back, so the sync goes through this handle.
+    data_file: File,
+    watermark: Watermark,
+    read_only: Option<String>,
+}
+
+impl Sled {
+    /// Opens or creates the database in `dir`. The caller holds the journal's lock.
+    pub fn open(dir: &Path, watermark: Watermark) -> Result<Self, Error> {
+        fs::create_dir_all(dir)?;
+        remove_unfinished_snapshots(dir)?;
+        // A killed process's last writes may be in the page cache alone. Nothing may be built on those.
+        match sync_path(&dir.join("db")) {
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
+            _ => {}
+        }
+        let config = sled::Config::new()
+            .path(dir)
+            .segment_size(SEGMENT_BYTES)
+            .cache_capacity(CACHE_BYTES)
+            .flush_every_ms(None);
+        // sled's threads hold its own lock for a moment after the last handle is dropped.
+        let db = patiently(
+            || guarded(|| config.open()),
+            |error| matches!(error, Error::Storage(cause) if cause.contains("could not acquire lock")),
+        )?;
+        let sled = Self { data_file: File::open(dir.join("db"))?, db, watermark, read_only: None };
+        sled.sync()?;
+        sync_path(&dir.join("conf"))?;
+        sync_path(dir)?;
+        Ok(sled)
+    }
+
+    pub fn with_read_only(self, read_only: Option<String>) -> Self {
+        Self { read_only, ..self }
+    }
+
+    fn sync(&self) -> Result<(), Error> {
+        guarded(|| self.db.flush())?;
+        Ok(self.data_file.sync_data()?)
+    }
+}
+
+impl Storage for Sled {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        Ok(guarded(|| self.db.get(key))?.map(|value| value.to_vec()))
+    }
+
+    fn scan(&self, from: &[u8]) -> Entries<'_> {
+        let mut entries = self.db.range(from..);
+        Box::new(std::iter::from_fn(move || {
+            guarded(|| entries.next().transpose())
+                .map(|entry| entry.map(|(key, value)| (key.to_vec(), value.to_vec())))
+                .transpose()
+        }))
+    }
+
+    fn last_key_in(&self, space: u8) -> Result<Option<Vec<u8>>, Error> {
+        let last = guarded(|| self.db.get_lt([space + 1]))?;
+        Ok(last.map(|(key, _)| key.to_vec()).filter(|key| key.first() == Some(&space)))
+    }
+
+    fn commit(&self, batch: Batch, position: u64) -> Result<(), Error> {
+        let mut changes = sled::Batch::default();
+        for (key, value) in batch {
+            match value {
+                Some(value) => changes.insert(key, value),
+                None => changes.remove(key),
+            }
+        }
+        guarded(|| self.db.apply_batch(changes))?;
+        self.sync()?;
+        self.watermark.raise(position)
+    }
+
+    fn watermark(&self) -> u64 {
+        self.watermark.position_at_open()
+    }
+
+    fn read_only(&self) -> Option<String> {
+        self.read_only.clone()
+    }
+}
+
+/// A kill during an open leaves these, and the next open would fail on them.
+fn remove_unfinished_snapshots(dir: &Path) -> Result<(), Error> {
+    for entry in fs::read_dir(dir)? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "generating") {
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(())
+}
+
+/// sled panics on some damaged files.
+fn guarded<T>(operation: impl FnOnce() -> sled::Result<T>) -> Result<T, Error> {
+    match catch_unwind(AssertUnwindSafe(operation)) {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(sled::Error::Io(error))) if error.kind() != ErrorKind::UnexpectedEof => Err(error.into()),
+        Ok(Err(error)) => Err(Error::Damaged(format!("sled cannot read its files: {error}"))),
+        Err(_) => Err(Error::Damaged("sled panicked on its files".into())),
+    }
+}
