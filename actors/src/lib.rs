@@ -1,1 +1,49 @@
+//! relume's actor tree: agent sessions and Python kernels whose state is rebuilt from a journal.
+//!
+//! Kill the process at any instant and open the [`Tree`] on the same folder again. Kernels are the same
+//! processes, a cell in flight delivers its real result, and the turn goes on unasked.
+//!
+//! ```no_run
+//! use relume_actors::{Input, Settings, Tree};
+//!
+//! fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     relume_actors::run_keeper_if_asked();
+//!     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+//!         let tree = Tree::builder("/var/lib/agents").settings(|| Ok(Settings::default())).open().await?;
+//!         tree.create_session("report", "/srv/data".as_ref()).await?;
+//!         tree.submit("report", "first", Input::message("Which file here is the largest?")).await?;
+//!         println!("{:?}", tree.wait_for_turn("report", "first").await?.output);
+//!         tree.shut_down().await;
+//!         Ok(())
+//!     })
+//! }
+//! ```
+#![warn(missing_docs)]
 
+mod environment;
+mod error;
+mod inspect;
+mod keeper;
+mod kernel;
+mod live;
+mod model;
+mod runtime;
+mod services;
+mod session;
+mod settings;
+mod tree;
+
+pub use environment::Environment;
+pub use error::{Error, ErrorKind};
+pub use inspect::{Entry, Inspector};
+pub use keeper::run_keeper_if_asked;
+pub use kernel::find_python;
+pub use model::Protocol;
+pub use session::history::{HistoryItem, ImageInfo, ItemKind};
+pub use session::view::{
+    Configuration, Input, KernelInfo, KernelState, Page, SessionInfo, SessionState, TokenUsage, Turn,
+    TurnState,
+};
+pub use session::{Approval, FailureCode};
+pub use settings::{Provider, Secret, Settings};
+pub use tree::{Tree, TreeBuilder, Update};

@@ -1,0 +1,161 @@
+//! One keeper's run folder, and what the daemon does through it: spawn, attach, reap.
+
+use std::ffi::OsString;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal};
+use tokio::net::UnixStream;
+
+use super::{FromKeeper, KEEPER_FLAG, Link, MARK_VARIABLE, ToKeeper, sweep};
+
+/// macOS allows 104 bytes for a socket's path, and Linux 108.
+const MAX_SOCKET_PATH_BYTES: usize = 100;
+const RETRY_AFTER: Duration = Duration::from_millis(5);
+/// Longer than a keeper needs to get from EOF through SIGTERM to SIGKILL.
+const STOP_DEADLINE: Duration = Duration::from_secs(6);
+
+/// The child for a keeper to start.
+pub struct Launch {
+    pub program: PathBuf,
+    pub arguments: Vec<OsString>,
+    pub directory: PathBuf,
+    pub environment: Vec<(OsString, OsString)>,
+}
+
+/// The keeper holds the lock in this folder from before its spawn to its death, so whether it lives is
+/// a fact and not a guess from a pid.
+#[derive(Clone)]
+pub struct RunFolder(PathBuf);
+
+impl RunFolder {
+    pub fn new(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Starts a keeper, unless this folder has a live one.
+    pub async fn spawn(&self, keeper_executable: &Path, launch: Launch) -> io::Result<()> {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
+        let Some(lock) = try_lock(File::create(self.0.join("lock"))?)? else { return Ok(()) };
+        self.sweep().await?;
+        ignore_missing(fs::remove_file(self.0.join("socket")))?;
+        // Bound here and passed down, so that there is no moment at which the keeper lives but refuses.
+        let (socket, _shortcut) = self.socket_path()?;
+        let listener = UnixListener::bind(socket)?;
+        let mut keeper = tokio::process::Command::new(keeper_executable)
+            .arg0("keeper")
+            .args([KEEPER_FLAG.as_ref(), self.0.as_os_str(), launch.program.as_os_str()])
+            .args(launch.arguments)
+            .current_dir(launch.directory)
+            .env_clear()
+            .envs(launch.environment)
+            .stdin(lock)
+            .stdout(OwnedFd::from(listener))
+            .stderr(Stdio::null())
+            .spawn()?;
+        tokio::spawn(async move { keeper.wait().await });
+        Ok(())
+    }
+
+    /// Connects to the keeper, or returns `None` if it is dead.
+    pub async fn attach(&self) -> io::Result<Option<Link>> {
+        while self.is_alive()? {
+            let (path, _shortcut) = self.socket_path()?;
+            match Link::open(UnixStream::connect(path).await).await {
+                Ok(link) => return Ok(Some(link)),
+                Err(error) if error.kind() == ErrorKind::Unsupported => return Err(error),
+                // The keeper is dying, or its lock lingers in some child between fork and exec.
+                Err(_) => tokio::time::sleep(RETRY_AFTER).await,
+            }
+        }
+        Ok(None)
+    }
+
+    /// Ends the keeper and all that it started, discards what it holds, and removes the folder.
+    pub async fn reap(&self) -> io::Result<()> {
+        if !matches!(tokio::time::timeout(STOP_DEADLINE, self.stop()).await, Ok(Ok(()))) && self.is_alive()? {
+            // The lock is held, so the recorded pid is still the keeper's.
+            if let Some(keeper) = self.recorded_pid("keeper") {
+                let _ = rustix::process::kill_process(keeper, Signal::KILL);
+            }
+            while self.is_alive()? {
+                tokio::time::sleep(RETRY_AFTER).await;
+            }
+        }
+        self.sweep().await?;
+        ignore_missing(fs::remove_dir_all(&self.0))
+    }
+
+    async fn stop(&self) -> io::Result<()> {
+        while let Some(mut link) = self.attach().await? {
+            link.outbox().send(ToKeeper::Stop).await;
+            while let Some(message) = link.receive().await {
+                if let FromKeeper::Frame { number, .. } | FromKeeper::Exit { number, .. } = message {
+                    link.outbox().send(ToKeeper::Ack { through: number }).await;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn is_alive(&self) -> io::Result<bool> {
+        match File::open(self.0.join("lock")) {
+            Ok(file) => Ok(try_lock(file)?.map(|lock| lock.unlock()).transpose()?.is_none()),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Ends what a dead keeper's child left running.
+    async fn sweep(&self) -> io::Result<()> {
+        let Some(session) = self.recorded_pid("child") else { return Ok(()) };
+        let mark = [MARK_VARIABLE.as_bytes(), b"=", self.0.as_os_str().as_bytes()].concat();
+        Ok(tokio::task::spawn_blocking(move || sweep::end_marked_session(session, &mark)).await?)
+    }
+
+    /// A path to the socket that is short enough, and the temporary link that makes it so, if any.
+    fn socket_path(&self) -> io::Result<(PathBuf, Option<tempfile::TempDir>)> {
+        let direct = self.0.join("socket");
+        if direct.as_os_str().len() <= MAX_SOCKET_PATH_BYTES {
+            return Ok((direct, None));
+        }
+        let shortcut = tempfile::Builder::new().prefix("relume-").tempdir_in("/tmp")?;
+        std::os::unix::fs::symlink(&self.0, shortcut.path().join("run"))?;
+        Ok((shortcut.path().join("run/socket"), Some(shortcut)))
+    }
+
+    pub(super) fn create_spill(&self) -> io::Result<File> {
+        File::options().read(true).write(true).create(true).truncate(true).open(self.0.join("spill"))
+    }
+
+    pub(super) fn record_pid(&self, whose: &str, pid: u32) -> io::Result<()> {
+        fs::write(self.0.join(whose).with_extension("pid"), pid.to_string())
+    }
+
+    fn recorded_pid(&self, whose: &str) -> Option<Pid> {
+        sweep::parse_pid(&fs::read_to_string(self.0.join(whose).with_extension("pid")).ok()?)
+    }
+}
+
+fn try_lock(file: File) -> io::Result<Option<File>> {
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+pub fn ignore_missing(removal: io::Result<()>) -> io::Result<()> {
+    removal.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}

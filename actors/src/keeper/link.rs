@@ -1,0 +1,72 @@
+//! The daemon's end of a connection to a keeper, over any byte stream.
+
+use std::io::{self, ErrorKind};
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::mpsc;
+
+use super::wire::{self, FromKeeper, ToKeeper};
+use crate::runtime::TaskGuard;
+
+const OUTBOX_MESSAGES: usize = 16;
+const READ_BYTES: usize = 8 << 10;
+
+pub struct Link {
+    reader: Box<dyn AsyncRead + Send + Sync + Unpin>,
+    inbound: Vec<u8>,
+    outbox: Outbox,
+    _writer: TaskGuard,
+}
+
+/// Sends on a link. Writing has a task of its own, so that aborting a sender never cuts a message in two.
+#[derive(Clone)]
+pub struct Outbox(mpsc::Sender<ToKeeper>);
+
+impl Link {
+    pub async fn open(
+        stream: io::Result<impl AsyncRead + AsyncWrite + Send + Sync + 'static>,
+    ) -> io::Result<Self> {
+        let (reader, mut writer) = tokio::io::split(stream?);
+        let (outbox, mut queued) = mpsc::channel(OUTBOX_MESSAGES);
+        let writer = TaskGuard::spawn(async move {
+            while let Some(Ok(bytes)) = queued.recv().await.map(|message| wire::pack(&message))
+                && writer.write_all(&bytes).await.is_ok()
+            {}
+        });
+        let mut link =
+            Self { reader: Box::new(reader), inbound: Vec::new(), outbox: Outbox(outbox), _writer: writer };
+        match link.receive().await {
+            Some(FromKeeper::Hello { version: ..=wire::VERSION }) => Ok(link),
+            Some(FromKeeper::Hello { version }) => Err(io::Error::new(
+                ErrorKind::Unsupported,
+                format!(
+                    "its keeper speaks version {version}, and this build of relume only {}",
+                    wire::VERSION
+                ),
+            )),
+            _ => Err(ErrorKind::ConnectionReset.into()),
+        }
+    }
+
+    /// The next message, or `None` once the connection is broken.
+    pub async fn receive(&mut self) -> Option<FromKeeper> {
+        loop {
+            if let Some(message) = wire::unpack(&mut self.inbound).ok()? {
+                return Some(message);
+            }
+            self.inbound.reserve(READ_BYTES);
+            self.reader.read_buf(&mut self.inbound).await.ok().filter(|&count| count > 0)?;
+        }
+    }
+
+    pub fn outbox(&self) -> &Outbox {
+        &self.outbox
+    }
+}
+
+impl Outbox {
+    /// A message on a broken connection is dropped. The reader notices, and senders repeat on the next.
+    pub async fn send(&self, message: ToKeeper) {
+        let _ = self.0.send(message).await;
+    }
+}

@@ -1,0 +1,22 @@
+//! The keeper: a small process that owns a child's stdio, so that the child outlives the daemon.
+//!
+//! A frame is one line on the child's stdin or stdout. The keeper delivers each journaled frame once, and
+//! holds the child's frames and its exit until the daemon acknowledges them. It knows nothing of Python.
+
+mod folder;
+mod held;
+mod link;
+mod program;
+mod relay;
+mod sweep;
+mod wire;
+
+pub use folder::{Launch, RunFolder, ignore_missing};
+pub use link::{Link, Outbox};
+pub use program::run_keeper_if_asked;
+pub use wire::{Exit, FromKeeper, ToKeeper};
+
+/// The first argument that makes an executable act as a keeper.
+const KEEPER_FLAG: &str = "--keeper";
+/// Set in the child's environment. It proves that a Unix session is the one that a dead keeper started.
+const MARK_VARIABLE: &str = "RELUME_KEEPER";

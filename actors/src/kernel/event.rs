@@ -1,0 +1,90 @@
+//! What a `kernel/ID` stream holds. These types are stored: add variants at the end, and change nothing else.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::Image;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    CellAccepted {
+        call: u64,
+        cell: Cell,
+        losses_told_through: u64,
+    },
+    /// Journaled before the spawn, so that no process is ever unaccounted for.
+    Starting {
+        instance: String,
+    },
+    Attached {
+        pid: u32,
+        python: String,
+    },
+    /// From here on the cell may have run.
+    CellSent {
+        call: u64,
+    },
+    /// The process ended, and said that the cell had not reached it.
+    CellNotBegun {
+        call: u64,
+    },
+    InterruptSent {
+        call: u64,
+    },
+    CellFinished {
+        call: u64,
+        result: CellResult,
+    },
+    Stopping,
+    /// With `idle`, no cell's result tells of the loss.
+    Ended {
+        how: String,
+        idle: bool,
+    },
+    Reaped,
+    Forgotten,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cell {
+    pub session: String,
+    pub workspace: String,
+    pub code: String,
+    pub timeout_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CellResult {
+    /// All that the model is told.
+    pub text: String,
+    pub images: Vec<Image>,
+    /// One line, if the cell did not run to its end.
+    pub error: Option<String>,
+}
+
+impl CellResult {
+    pub fn not_run(why: &str) -> Self {
+        Self::default().failed(format!("The cell did not run: {why}"), "")
+    }
+
+    pub fn unknown(output: String, how: &str, consequence: &str) -> Self {
+        let error = format!("outcome unknown: the Python kernel {how} while this cell was with it");
+        let advice = format!(
+            "The cell may have done none, some or all of its work, and was not run again. {consequence}"
+        );
+        Self { text: output, ..Self::default() }.failed(error, &advice)
+    }
+
+    pub fn fatal(self, how: &str, consequence: &str) -> Self {
+        self.failed(format!("The Python kernel {how}"), consequence)
+    }
+
+    /// Ends the text with `error` and `advice`, in brackets on a line of their own.
+    pub fn failed(mut self, error: String, advice: &str) -> Self {
+        if !self.text.is_empty() && !self.text.ends_with('\n') {
+            self.text.push('\n');
+        }
+        self.text += &format!("[{}]\n", format!("{}. {advice}", error.trim_end_matches('.')).trim_end());
+        Self { error: Some(error), ..self }
+    }
+}

@@ -1,0 +1,52 @@
+//! A cell's output as the model sees it: whole if short, else its head, its tail and where the rest is.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use serde::Deserialize;
+
+pub const HEAD_BYTES: u64 = 8 << 10;
+pub const TAIL_BYTES: u64 = 16 << 10;
+pub const FILE_BYTES: u64 = 64 << 20;
+
+#[derive(Default, Deserialize)]
+pub struct Output {
+    head: String,
+    /// Empty unless something was left out.
+    tail: String,
+    total_bytes: u64,
+    saved_bytes: u64,
+}
+
+impl Output {
+    /// What a cell had written when its kernel was lost.
+    pub fn recover(file: &Path) -> io::Result<Self> {
+        let file = File::open(file)?;
+        let length = file.metadata()?.len();
+        let read = |start: u64, end: u64| {
+            let mut bytes = vec![0; (end - start) as usize];
+            file.read_exact_at(&mut bytes, start).map(|()| String::from_utf8_lossy(&bytes).into_owned())
+        };
+        let (head, tail) = match length > HEAD_BYTES + TAIL_BYTES {
+            true => (read(0, HEAD_BYTES)?, read(length - TAIL_BYTES, length)?),
+            false => (read(0, length)?, String::new()),
+        };
+        Ok(Self { head, tail, total_bytes: length, saved_bytes: length })
+    }
+
+    pub fn into_text(self, file: &Path) -> String {
+        let Self { head, tail, total_bytes, saved_bytes } = self;
+        if tail.is_empty() {
+            return head;
+        }
+        let omitted = total_bytes.saturating_sub(HEAD_BYTES + TAIL_BYTES);
+        let rest = match saved_bytes {
+            0 => "The output could not be saved to a file".to_owned(),
+            saved if saved < total_bytes => format!("The first {saved} bytes are in {}", file.display()),
+            _ => format!("The whole output is in {}", file.display()),
+        };
+        format!("{head}\n[... {omitted} of {total_bytes} bytes omitted. {rest} ]\n{tail}")
+    }
+}

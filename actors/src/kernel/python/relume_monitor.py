@@ -1,0 +1,256 @@
+"""The process that speaks to the keeper, captures output and enforces timeouts.
+
+It is apart from the executor because a cell can hold the interpreter's lock for ever, or crash it.
+"""
+
+from __future__ import annotations
+
+import binascii
+import contextlib
+import fcntl
+import json
+import os
+import select
+import signal
+import sys
+import time
+
+from relume_capture import Capture
+from relume_channel import Channel, write_all
+from relume_executor import Executor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+PROTOCOL_VERSION = 1
+KEEPER_IN, KEEPER_OUT = 0, 1
+READ_BYTES = 1 << 16
+# A pipe holds a mebibyte at most, so this many reads get all that was written before a given moment.
+DRAIN_READS = 16
+BACKLOG_BYTES = 1 << 12
+ESCALATE_AFTER_SECONDS = 2.0
+LONGEST_WAIT_SECONDS = 3600.0
+
+
+def main() -> None:
+    cells, reports, output, lifeline = os.pipe(), os.pipe(), os.pipe(), os.pipe()
+    pid = os.fork()
+    if pid == 0:
+        os.setpgid(0, 0)
+        die_with_writer_of(lifeline[0])
+        empty = os.open(os.devnull, os.O_RDONLY)
+        for source, target in ((empty, 0), (output[1], 1), (output[1], 2)):
+            os.dup2(source, target)
+        for descriptor in (empty, cells[1], reports[0], *output, lifeline[1]):
+            os.close(descriptor)
+        Executor(Channel(cells[0], reports[1])).serve()
+        return
+    with contextlib.suppress(OSError):
+        os.setpgid(pid, pid)
+    for descriptor in (cells[0], reports[1], output[1], lifeline[0]):
+        os.close(descriptor)
+    Monitor(pid, Channel(reports[0], cells[1]), output[0]).serve()
+
+
+def die_with_writer_of(pipe: int) -> None:
+    """Has Linux kill this process group when the monitor is gone, whatever the cell is doing."""
+    if sys.platform == "linux":
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
+
+
+class Cell:
+    def __init__(self, request: dict[str, Any]) -> None:
+        self.call: int = request["call"]
+        self.capture = Capture(**request["output"])
+        timeout_ms = request["timeout_ms"]
+        self.act_at: float | None = time.monotonic() + timeout_ms / 1000 if timeout_ms else None
+        self.stopped_by: str | None = None
+        self.escalations = 0
+        self.started = False
+        self.closing = False
+
+
+class Monitor:
+    def __init__(self, pid: int, executor: Channel, output: int) -> None:
+        self.pid = pid
+        self.executor = executor
+        self.output = output
+        self.requests = bytearray()
+        self.cell: Cell | None = None
+        self.previous: Capture | None = None
+        self.backlog = b""
+        self.woken, wake = os.pipe()
+        for descriptor in (wake, output, executor.incoming):
+            os.set_blocking(descriptor, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        self.readers = {
+            output: self.read_output,
+            executor.incoming: self.read_executor,
+            KEEPER_IN: self.read_keeper,
+            self.woken: lambda: bool(os.read(self.woken, READ_BYTES)),
+        }
+
+    def serve(self) -> None:
+        send({"ready": {"protocol": PROTOCOL_VERSION, "pid": self.pid, "python": sys.version.split()[0]}})
+        while (ended := os.waitpid(self.pid, os.WNOHANG))[0] == 0:
+            for descriptor in select.select(list(self.readers), [], [], self.seconds_to_wait())[0]:
+                if descriptor in self.readers:
+                    self.readers[descriptor]()
+            self.keep_time()
+        while self.read_executor():
+            pass
+        self.report_end(os.waitstatus_to_exitcode(ended[1]))
+
+    def seconds_to_wait(self) -> float | None:
+        due = [at for at in (self.cell.act_at, self.cell.capture.live_at()) if at] if self.cell else []
+        return min(max(0.0, min(due) - time.monotonic()), LONGEST_WAIT_SECONDS) if due else None
+
+    def read(self, descriptor: int) -> bytes:
+        """What there is to read. At its end, a descriptor is no longer watched."""
+        try:
+            data = os.read(descriptor, READ_BYTES)
+        except BlockingIOError:
+            return b""
+        if not data:
+            self.readers.pop(descriptor, None)
+        return data
+
+    def read_keeper(self) -> bool:
+        data = self.read(KEEPER_IN)
+        if not data:
+            # The end of its input lets an idle executor exit in order, flushing its files.
+            os.close(self.executor.outgoing)
+            self.stop_cell("interrupt")
+        self.requests += data
+        if b"\n" in data:
+            *lines, self.requests = self.requests.split(b"\n")
+            for request in map(json.loads, lines):
+                if "run" in request:
+                    self.start_cell(request["run"])
+                elif self.cell and request.get("interrupt") == self.cell.call:
+                    self.stop_cell("interrupt")
+        return bool(data)
+
+    def read_output(self) -> bool:
+        data = self.read(self.output)
+        if self.cell:
+            self.cell.capture.write(data)
+        else:
+            self.backlog = (self.backlog + data)[-BACKLOG_BYTES:]
+        return bool(data)
+
+    def drain_output(self) -> None:
+        for _ in range(DRAIN_READS):
+            if not self.read_output():
+                return
+
+    def read_executor(self) -> bool:
+        data = self.read(self.executor.incoming)
+        self.executor.buffer += data
+        while (cell := self.cell) and (message := self.executor.take()):
+            if message[0] == "started":
+                cell.started = True
+                if cell.stopped_by:
+                    self.signal_group(signal.SIGINT)
+            elif message[0] == "closing":
+                if not cell.closing:
+                    cell.closing = True
+                    self.drain_output()
+                    cell.capture.end_line()
+                cell.capture.write(message[1])
+            elif cell.escalations < 2:  # Else the executor has been killed, and its end is the result.
+                self.finish_cell(cell, error=message[1], images=message[2])
+        return bool(data)
+
+    def start_cell(self, request: dict[str, Any]) -> None:
+        # A new call means that the last result is in the journal.
+        if self.previous:
+            self.previous.discard_file_unless_cut()
+        self.drain_output()
+        self.cell = Cell(request)
+        if self.backlog:
+            self.cell.capture.write(b"[printed since the last cell]\n" + self.backlog)
+            self.cell.capture.end_line()
+            self.cell.capture.write(b"[printed by this cell]\n")
+            self.backlog = b""
+        with contextlib.suppress(BrokenPipeError):
+            self.executor.send(request["code"])
+
+    def stop_cell(self, reason: str) -> None:
+        if (cell := self.cell) and not cell.stopped_by:
+            cell.stopped_by = reason
+            cell.act_at = time.monotonic() + ESCALATE_AFTER_SECONDS
+            if cell.started:
+                self.signal_group(signal.SIGINT)
+
+    def keep_time(self) -> None:
+        if not (cell := self.cell):
+            return
+        now = time.monotonic()
+        if (live_at := cell.capture.live_at()) and live_at <= now:
+            send({"call": cell.call, "text": cell.capture.take_live()}, prefix="~")
+        if cell.act_at is None or now < cell.act_at:
+            return
+        if not cell.stopped_by:
+            self.stop_cell("timeout")
+            return
+        cell.escalations += 1
+        cell.act_at = now + ESCALATE_AFTER_SECONDS
+        if cell.escalations == 1:
+            # A subprocess may be what ignores the interrupt. Ending it first can save the variables.
+            for pid in group_members(self.pid) - {self.pid}:
+                with contextlib.suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
+            self.signal_group(signal.SIGINT)
+        else:
+            self.signal_group(signal.SIGKILL)
+
+    def signal_group(self, number: int) -> None:
+        with contextlib.suppress(OSError):
+            os.killpg(os.getpgid(self.pid), number)
+
+    def finish_cell(
+        self, cell: Cell, error: str | None, images: list[tuple[str, bytes]], ended: str | None = None
+    ) -> None:
+        self.drain_output()
+        shown = [(kind, binascii.b2a_base64(data, newline=False).decode()) for kind, data in images]
+        result = {"call": cell.call, "output": cell.capture.finish(), "error": error, "images": shown}
+        send({"result": {**result, "stopped_by": cell.stopped_by, "ended": ended}})
+        self.cell, self.previous = None, cell.capture
+
+    def report_end(self, status: int) -> None:
+        if self.cell and self.cell.escalations >= 2:
+            how = "did not respond to the interrupt and was killed"
+        elif status < 0:
+            how = f"was killed by signal {-status} ({signal.strsignal(-status)})"
+        else:
+            how = f"exited with status {status}"
+        if self.cell and (self.cell.started or self.cell.stopped_by):
+            self.finish_cell(self.cell, error=None, images=[], ended=how)
+        else:
+            send({"ended_idle": how})
+
+
+def send(frame: dict[str, object], prefix: str = "") -> None:
+    # The leading line break ends whatever a start-up script may have printed without one.
+    start = "\n" if "ready" in frame else prefix
+    write_all(KEEPER_OUT, (start + json.dumps(frame) + "\n").encode())
+
+
+def group_members(group: int) -> set[int]:
+    if os.path.isdir("/proc/self"):
+        names = os.listdir("/proc")
+    else:
+        with os.popen("/bin/ps -A -o pid=") as listing:
+            names = listing.read().split()
+    members = set()
+    for pid in map(int, filter(str.isdigit, names)):
+        with contextlib.suppress(OSError):
+            if os.getpgid(pid) == group:
+                members.add(pid)
+    return members

@@ -1,0 +1,250 @@
+//! The kernel's I/O: the keeper's link, and the frames on it.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use tokio::sync::watch;
+
+use super::frames::{self, Finished, Frame, LiveOutput, StoppedBy};
+use super::output::Output;
+use super::{CellResult, Command, Kernel, Report, Work, interpreter};
+use crate::keeper::{Exit, FromKeeper, Link, Outbox, RunFolder, ToKeeper};
+use crate::live::Signal;
+use crate::model::Image;
+use crate::runtime::{Reporter, Runner, Task, Told};
+use crate::services::Services;
+use crate::{Error, ErrorKind};
+
+const START_DEADLINE: Duration = Duration::from_secs(60);
+
+pub struct KernelRunner {
+    session: String,
+    services: Arc<Services>,
+    attached: watch::Sender<Option<Attached>>,
+}
+
+/// A link whose held frames have all been reported, so that what is known of the process is current.
+#[derive(Clone)]
+struct Attached {
+    instance: String,
+    outbox: Outbox,
+}
+
+impl Runner for KernelRunner {
+    type Entity = Kernel;
+    type Shared = Arc<Services>;
+
+    fn new(services: &Arc<Services>, session: &str) -> Self {
+        Self { session: session.to_owned(), services: services.clone(), attached: watch::Sender::new(None) }
+    }
+
+    fn start(&self, work: Work, kernel: &Kernel, reporter: Reporter<Kernel>) -> Task {
+        let job = Job {
+            folder: self.services.run_folder(work.instance()),
+            instance: work.instance().to_owned(),
+            session: self.session.clone(),
+            services: self.services.clone(),
+            attached: self.attached.clone(),
+            reporter,
+        };
+        match work {
+            Work::Link { .. } => {
+                let unattached = kernel.process.as_ref().filter(|process| process.pid.is_none());
+                let first_start = unattached.map(|process| FirstStart {
+                    frame_id: process.started_seq,
+                    workspace: process.workspace.clone(),
+                    may_spawn: !process.stopping,
+                });
+                Box::pin(job.link(first_start))
+            }
+            Work::Offer { call, .. } => Box::pin(job.offer(call)),
+            Work::Send { sent_seq, interrupt_seq, .. } => {
+                let deliver = |id, line| ToKeeper::Deliver { id, floor: sent_seq, line };
+                let messages = kernel.call.iter().flat_map(|call| {
+                    let run =
+                        frames::run(call.id, &call.cell, &self.services.output_file(&self.session, call.id));
+                    let interrupt = interrupt_seq.map(|seq| deliver(seq, frames::interrupt(call.id)));
+                    std::iter::once(deliver(sent_seq, run)).chain(interrupt)
+                });
+                Box::pin(job.send(messages.collect()))
+            }
+            Work::Stop { .. } => Box::pin(job.send(vec![ToKeeper::Stop])),
+            Work::Reap { .. } => Box::pin(job.reap(kernel.call.as_ref().map(|call| call.id))),
+        }
+    }
+}
+
+struct Job {
+    instance: String,
+    folder: RunFolder,
+    session: String,
+    services: Arc<Services>,
+    attached: watch::Sender<Option<Attached>>,
+    reporter: Reporter<Kernel>,
+}
+
+/// What is needed while no attach is journaled: until then, nothing can have run.
+struct FirstStart {
+    frame_id: u64,
+    workspace: String,
+    may_spawn: bool,
+}
+
+impl Job {
+    async fn link(self, first_start: Option<FirstStart>) -> Result<(), Error> {
+        self.reporter.durable().await?;
+        if let Some(start) = first_start.as_ref().filter(|start| start.may_spawn)
+            && let Err(problem) = self.spawn(start.workspace.as_ref()).await
+        {
+            return self.ended(format!("could not be started, because {problem}")).await;
+        }
+        let mut ready_by = first_start.as_ref().map(|_| tokio::time::Instant::now() + START_DEADLINE);
+        loop {
+            let mut link = match self.folder.attach().await {
+                Ok(Some(link)) => link,
+                Ok(None) => {
+                    return self.ended("was lost (the machine restarted, or its keeper was killed)").await;
+                }
+                // The process may be alive and well, so it is not given up.
+                Err(error) => {
+                    return Err(Error::new(ErrorKind::Internal, format!("no link to the kernel: {error}")));
+                }
+            };
+            if let Some(start) = &first_start {
+                let id = start.frame_id;
+                link.outbox().send(ToKeeper::Deliver { id, floor: id, line: frames::modules() }).await;
+            }
+            self.relay(&mut link, &mut ready_by).await?;
+            self.attached.send_replace(None);
+        }
+    }
+
+    async fn spawn(&self, workspace: &Path) -> Result<(), String> {
+        let settings = self.services.settled_settings().map_err(|error| error.to_string())?;
+        let environment = self.services.environment_of(&self.session);
+        let launch =
+            interpreter::launch(&settings, workspace, &environment).map_err(|error| error.to_string())?;
+        tracing::info!(session = self.session, instance = self.instance, python = ?launch.program, "starting a kernel");
+        let spawned = self.folder.spawn(&self.services.keeper_executable, launch).await;
+        spawned.map_err(|error| format!("its keeper failed to start: {error}"))
+    }
+
+    /// Reports the keeper's frames until the connection breaks.
+    async fn relay(&self, link: &mut Link, ready_by: &mut Option<tokio::time::Instant>) -> Result<(), Error> {
+        loop {
+            let message = match *ready_by {
+                None => link.receive().await,
+                Some(deadline) => match tokio::time::timeout_at(deadline, link.receive()).await {
+                    Ok(message) => message,
+                    Err(_) => return self.ended(format!("was not ready after {START_DEADLINE:?}")).await,
+                },
+            };
+            match message {
+                None => return Ok(()),
+                Some(FromKeeper::Hello { .. }) => {}
+                Some(FromKeeper::CaughtUp) => {
+                    let outbox = link.outbox().clone();
+                    self.attached.send_replace(Some(Attached { instance: self.instance.clone(), outbox }));
+                }
+                Some(FromKeeper::Transient { line }) => {
+                    if let Ok(LiveOutput { call, text }) = serde_json::from_str(&line) {
+                        self.services.live.publish(&self.session, Signal::Output { call, text });
+                    }
+                }
+                Some(FromKeeper::Frame { number, line }) => {
+                    // Whatever else a wrapper script prints before Python takes over is skipped.
+                    if let Ok(frame) = serde_json::from_str(&line) {
+                        *ready_by = None;
+                        let told = self.report(self.report_for(frame).await?).await?;
+                        self.reporter.journal.synced(told.position).await?;
+                    }
+                    link.outbox().send(ToKeeper::Ack { through: number }).await;
+                }
+                Some(FromKeeper::Exit { exit: Exit { how, stderr_tail }, .. }) => {
+                    return self
+                        .ended(if stderr_tail.is_empty() { how } else { format!("{how}: {stderr_tail}") })
+                        .await;
+                }
+            }
+        }
+    }
+
+    async fn report_for(&self, frame: Frame) -> Result<Report, Error> {
+        Ok(match frame {
+            Frame::Ready { protocol: ..=frames::VERSION, pid, python } => Report::Ready { pid, python },
+            Frame::Ready { .. } => Report::Ended { how: "belongs to a newer build of relume".into() },
+            Frame::EndedIdle(how) => Report::EndedIdle { how },
+            Frame::Result(Finished { call, output, error, images, stopped_by, ended }) => {
+                let text = output.into_text(&self.services.output_file(&self.session, call));
+                let mut result = CellResult { text, images: Vec::new(), error };
+                for (media_type, data) in images {
+                    let blob = self
+                        .reporter
+                        .journal
+                        .append_blob(BASE64_STANDARD.decode(data).unwrap_or_default())
+                        .await?;
+                    result.images.push(Image { media_type, blob });
+                }
+                let kept = if ended.is_none() { "The kernel and its variables are kept." } else { "" };
+                let result = match stopped_by {
+                    Some(StoppedBy::Timeout) => {
+                        result.failed("The cell timed out and was interrupted".into(), kept)
+                    }
+                    Some(StoppedBy::Interrupt) => result.failed("The cell was interrupted".into(), kept),
+                    None => result,
+                };
+                Report::Result { call, result, ended }
+            }
+        })
+    }
+
+    async fn offer(self, call: u64) -> Result<(), Error> {
+        self.outbox(&mut self.attached.subscribe()).await?;
+        self.report(Report::ReadyToSend { call }).await.map(drop)
+    }
+
+    /// Sends `messages` once attached, and again after each new attach. The keeper drops repeats.
+    async fn send(self, messages: Vec<ToKeeper>) -> Result<(), Error> {
+        self.reporter.durable().await?;
+        let mut attached = self.attached.subscribe();
+        loop {
+            let outbox = self.outbox(&mut attached).await?;
+            for message in &messages {
+                outbox.send(message.clone()).await;
+            }
+            attached.changed().await.map_err(|_| Error::unavailable())?;
+        }
+    }
+
+    async fn outbox(&self, attached: &mut watch::Receiver<Option<Attached>>) -> Result<Outbox, Error> {
+        let is_mine =
+            |current: &Option<Attached>| current.as_ref().is_some_and(|link| link.instance == self.instance);
+        let current = attached.wait_for(is_mine).await.ok().and_then(|current| current.clone());
+        current.map(|link| link.outbox).ok_or_else(Error::unavailable)
+    }
+
+    async fn reap(self, call: Option<u64>) -> Result<(), Error> {
+        self.reporter.durable().await?;
+        let reaped = self.folder.reap().await;
+        reaped.map_err(|error| {
+            Error::new(ErrorKind::Internal, format!("{}: {error}", self.folder.path().display()))
+        })?;
+        let file = call.map(|call| self.services.output_file(&self.session, call));
+        let output = file.map(|file| Output::recover(&file).unwrap_or_default().into_text(&file));
+        self.report(Report::Reaped { output: output.unwrap_or_default() }).await.map(drop)
+    }
+
+    /// Never returns well: the report makes this task's work cease to be pending.
+    async fn ended(&self, how: impl Into<String>) -> Result<(), Error> {
+        let how = how.into();
+        tracing::info!(session = self.session, instance = self.instance, how, "a kernel ended");
+        self.report(Report::Ended { how }).await?;
+        std::future::pending().await
+    }
+
+    async fn report(&self, report: Report) -> Result<Told, Error> {
+        self.reporter.report(Command::Report { instance: self.instance.clone(), report }).await
+    }
+}

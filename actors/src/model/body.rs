@@ -1,0 +1,78 @@
+//! Writes a request's JSON piece by piece, so that providers' own items go back verbatim.
+//!
+//! An image is written as its blob's id between two NULs, which JSON text never holds. Its base64 is put
+//! in only when the request is sent, so neither a session's state nor its recorded requests copy it.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use relume_journal::{BlobId, Journal};
+
+use super::Image;
+use crate::{Error, ErrorKind};
+
+const REFERENCE_MARK: char = '\0';
+
+#[derive(Default)]
+pub struct Body(Vec<u8>);
+
+impl Body {
+    pub fn raw(&mut self, json: &str) -> &mut Self {
+        self.0.extend_from_slice(json.as_bytes());
+        self
+    }
+
+    pub fn string(&mut self, text: &str) -> &mut Self {
+        serde_json::to_writer(&mut self.0, text).expect("writing a string to memory cannot fail");
+        self
+    }
+
+    /// Starts the next element of the open array.
+    pub fn element(&mut self, json: &str) -> &mut Self {
+        if self.0.last() != Some(&b'[') {
+            self.0.push(b',');
+        }
+        self.raw(json)
+    }
+
+    /// Adds fields to the object that was just closed.
+    pub fn amend(&mut self, fields: &str) -> &mut Self {
+        self.0.pop();
+        self.raw(",").raw(fields).raw("}")
+    }
+
+    pub fn base64(&mut self, image: &Image) -> &mut Self {
+        self.image_after("", image)
+    }
+
+    pub fn data_url(&mut self, image: &Image) -> &mut Self {
+        self.image_after(&format!("data:{};base64,", image.media_type), image)
+    }
+
+    fn image_after(&mut self, prefix: &str, image: &Image) -> &mut Self {
+        self.string(prefix).0.pop();
+        self.raw(&format!("{REFERENCE_MARK}{}{REFERENCE_MARK}\"", image.blob))
+    }
+
+    pub fn finish(&mut self, closing: &str) -> String {
+        self.raw(closing);
+        String::from_utf8(std::mem::take(&mut self.0)).expect("only text was written")
+    }
+}
+
+/// The bytes to send for a recorded request.
+pub fn with_images(recorded: String, journal: &Journal) -> Result<String, Error> {
+    if !recorded.contains(REFERENCE_MARK) {
+        return Ok(recorded);
+    }
+    let mut body = String::with_capacity(recorded.len());
+    for (index, piece) in recorded.split(REFERENCE_MARK).enumerate() {
+        if index % 2 == 0 {
+            body.push_str(piece);
+            continue;
+        }
+        let missing =
+            || Error::new(ErrorKind::Damaged, format!("the journal is damaged: image {piece} is missing"));
+        BASE64_STANDARD
+            .encode_string(journal.blob(piece.parse::<BlobId>()?)?.ok_or_else(missing)?, &mut body);
+    }
+    Ok(body)
+}

@@ -1,0 +1,89 @@
+//! What went wrong with a request, sorted by what can be done about it.
+
+use serde_json::Value;
+
+use super::json;
+
+const MESSAGE_CHARACTERS: usize = 600;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureKind {
+    /// The same request may well work later.
+    Transient {
+        retry_after_ms: Option<u64>,
+    },
+    /// No connection could be made.
+    Unreachable,
+    KeyRefused,
+    /// The request may work without the reasoning of earlier replies.
+    ReasoningRefused,
+    /// The request may work without its images.
+    ImagesRefused,
+    Permanent,
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    pub fn transient(message: impl Into<String>) -> Self {
+        Self::new(FailureKind::Transient { retry_after_ms: None }, message)
+    }
+
+    pub fn of_response(status: u16, body: &str, retry_after_ms: Option<u64>) -> Self {
+        let said = json::parse(body)
+            .ok()
+            .and_then(|body| message_in(&body))
+            .unwrap_or_else(|| body.trim().to_owned());
+        Self::new(kind_of(status, body, retry_after_ms), format!("HTTP {status}: {said}"))
+    }
+
+    /// An error that came as an event, after the status had said 200.
+    pub fn of_event(error: &Value) -> Self {
+        let named = format!("{} {}", error["type"], error["code"]);
+        let status = match error["code"].as_u64() {
+            Some(code @ 400..600) => code as u16,
+            _ if named.contains("authentication") => 401,
+            _ if ["invalid", "context_length", "not_found"].iter().any(|word| named.contains(word)) => 400,
+            _ => 500,
+        };
+        let whole = error.to_string();
+        Self::new(kind_of(status, &whole, None), message_in(error).unwrap_or(whole))
+    }
+
+    /// Fit for the journal: with no trace of `key`, and of bounded length.
+    pub fn cleaned(self, key: Option<&str>) -> Self {
+        // Keys this short are placeholders for local servers, and would match ordinary words.
+        let message = key
+            .filter(|key| key.len() >= 8)
+            .map_or(self.message.clone(), |key| self.message.replace(key, "[key]"));
+        Self { message: message.chars().take(MESSAGE_CHARACTERS).collect(), ..self }
+    }
+}
+
+fn kind_of(status: u16, body: &str, retry_after_ms: Option<u64>) -> FailureKind {
+    let body = body.to_lowercase();
+    let mentions = |words: &[&str]| words.iter().any(|word| body.contains(word));
+    match status {
+        401 | 403 => FailureKind::KeyRefused,
+        _ if mentions(&["insufficient_quota"]) => FailureKind::Permanent,
+        400 | 404 | 422 if mentions(&["encrypted", "signature", "id 'rs_"]) => FailureKind::ReasoningRefused,
+        // llama.cpp answers 500 when its model has no vision.
+        400 | 404 | 415 | 422 | 500 if mentions(&["image", "multimodal"]) => FailureKind::ImagesRefused,
+        413 => FailureKind::ImagesRefused,
+        408 | 409 | 425 | 429 | 500 | 502.. => FailureKind::Transient { retry_after_ms },
+        _ => FailureKind::Permanent,
+    }
+}
+
+fn message_in(body: &Value) -> Option<String> {
+    let places = ["/error/message", "/error", "/message", "/detail", "/0/error/message", ""];
+    places.iter().find_map(|pointer| body.pointer(pointer)?.as_str()).map(str::to_owned)
+}

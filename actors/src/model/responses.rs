@@ -1,0 +1,168 @@
+//! OpenAI's Responses, with nothing stored at the provider: reasoning travels encrypted in each request.
+
+use serde_json::{Map, Value, json};
+
+use super::body::Body;
+use super::decoder::{CallIds, Chunk, Dialect, MAX_PARTS, Step, check_count};
+use super::json::{append_at, comma_separated, count_at, sound_arguments, text_at};
+use super::{Context, Failure, Image, Item, Native, Reply, ToolCall, Usage};
+
+pub fn encode(context: &Context, transcript: &[Item]) -> String {
+    let mut body = Body::default();
+    body.raw(r#"{"model":"#).string(&context.model.name);
+    body.raw(r#","stream":true,"store":false,"include":["reasoning.encrypted_content"]"#);
+    if let Some(tokens) = context.model.max_output_tokens {
+        body.raw(&format!(r#","max_output_tokens":{tokens}"#));
+    }
+    body.raw(r#","prompt_cache_key":"#).string(&context.cache_key);
+    body.raw(r#","instructions":"#).string(&context.instructions).raw(r#","tools":["#);
+    for tool in &context.tools {
+        body.element(r#"{"type":"function","strict":false,"name":"#).string(&tool.name);
+        body.raw(r#","description":"#)
+            .string(&tool.description)
+            .raw(r#","parameters":"#)
+            .raw(&tool.schema)
+            .raw("}");
+    }
+    body.raw(r#"],"input":["#);
+    for item in transcript {
+        match item {
+            Item::User(text) => _ = body.element(r#"{"role":"user","content":"#).string(text).raw("}"),
+            Item::Assistant { text, calls, native } => match Native::json_for(native, &context.model) {
+                Some(items) => _ = body.element(items),
+                None => encode_assistant(&mut body, text, calls),
+            },
+            Item::ToolResult { call_id, text, images, is_error: _ } => {
+                encode_result(&mut body, call_id, text, images)
+            }
+        }
+    }
+    body.finish("]}")
+}
+
+fn encode_assistant(body: &mut Body, text: &str, calls: &[ToolCall]) {
+    if !text.is_empty() {
+        body.element(r#"{"type":"message","role":"assistant","content":[{"type":"output_text","text":"#);
+        body.string(text).raw("}]}");
+    }
+    for call in calls {
+        body.element(r#"{"type":"function_call","call_id":"#)
+            .string(&call.id)
+            .raw(r#","name":"#)
+            .string(&call.name);
+        body.raw(r#","arguments":"#).string(&call.arguments).raw("}");
+    }
+}
+
+fn encode_result(body: &mut Body, call_id: &str, text: &str, images: &[Image]) {
+    body.element(r#"{"type":"function_call_output","call_id":"#).string(call_id).raw(r#","output":"#);
+    if images.is_empty() {
+        body.string(text);
+    } else {
+        body.raw(r#"[{"type":"input_text","text":"#).string(text).raw("}");
+        for image in images {
+            body.element(r#"{"type":"input_image","image_url":"#).data_url(image).raw("}");
+        }
+        body.raw("]");
+    }
+    body.raw("}");
+}
+
+/// Deltas are only shown. The reply is made of finished items, which needs no `output_index` or item id.
+#[derive(Default)]
+pub struct Decoder {
+    finished: Vec<Value>,
+    /// The call that is streaming, for a reply that is cut off in it.
+    open_call: Option<Map<String, Value>>,
+    streamed_text: String,
+    streamed_reasoning: String,
+    response: Value,
+}
+
+impl Dialect for Decoder {
+    fn event(&mut self, mut event: Value, chunks: &mut Vec<Chunk>) -> Result<Step, Failure> {
+        let delta = text_at(&event, "delta");
+        match text_at(&event, "type") {
+            "response.output_text.delta" | "response.refusal.delta" => {
+                self.streamed_text.push_str(delta);
+                chunks.push(Chunk::Text(delta.to_owned()));
+            }
+            "response.reasoning_summary_text.delta" | "response.reasoning_text.delta" => {
+                self.streamed_reasoning.push_str(delta);
+                chunks.push(Chunk::Reasoning(delta.to_owned()));
+            }
+            "response.output_item.added" => {
+                self.open_call =
+                    event["item"].as_object().filter(|_| event["item"]["type"] == "function_call").cloned();
+            }
+            "response.function_call_arguments.delta" => {
+                self.open_call.iter_mut().for_each(|call| append_at(call, "arguments", delta));
+            }
+            "response.output_item.done" => {
+                self.open_call = None;
+                self.finished.push(event["item"].take());
+                check_count(self.finished.len(), MAX_PARTS)?;
+            }
+            "response.completed" | "response.incomplete" => {
+                self.response = event["response"].take();
+                return Ok(Step::Done);
+            }
+            "response.failed" => return Err(Failure::of_event(&event["response"]["error"])),
+            "error" => return Err(Failure::of_event(&event)),
+            "response.in_progress" | "response.queued" => return Ok(Step::Idle),
+            other if other.starts_with("response.") => {}
+            _ => return Ok(Step::Idle),
+        }
+        Ok(Step::Progress)
+    }
+
+    fn is_complete(&self) -> bool {
+        false
+    }
+
+    fn finish(self: Box<Self>, ids: &mut CallIds) -> Reply {
+        let Self { mut finished, open_call, streamed_text, streamed_reasoning, response } = *self;
+        finished.extend(open_call.map(Value::Object));
+        let listed = response["output"].as_array().filter(|listed| listed.len() >= finished.len());
+        let mut items = listed.cloned().unwrap_or(finished);
+        // Reasoning that nothing follows is refused when it is sent back.
+        while items.pop_if(|item| item["type"] == "reasoning").is_some() {}
+
+        let mut reply =
+            Reply { reasoning: streamed_reasoning, usage: usage_in(&response["usage"]), ..Reply::default() };
+        let mut paragraphs = Vec::new();
+        for item in &mut items {
+            if item["type"] == "function_call" {
+                let (name, arguments) =
+                    (text_at(item, "name").to_owned(), text_at(item, "arguments").to_owned());
+                let call = ToolCall { id: ids.unique(text_at(item, "call_id")), name, arguments };
+                (item["call_id"], item["arguments"]) =
+                    (json!(call.id), json!(sound_arguments(&call.arguments)));
+                reply.calls.push(call);
+            } else if item["type"] == "message" {
+                let parts = item["content"].as_array().into_iter().flatten();
+                paragraphs.push(
+                    parts
+                        .flat_map(|part| [text_at(part, "text"), text_at(part, "refusal")])
+                        .collect::<String>(),
+                );
+            }
+        }
+        reply.text = if paragraphs.is_empty() { streamed_text } else { paragraphs.join("\n\n") };
+        if response["status"] == "incomplete" {
+            reply.cut_short = Some(text_at(&response["incomplete_details"], "reason").to_owned());
+        }
+        let is_opaque = |item: &Value| item["type"] == "reasoning" || !item["phase"].is_null();
+        reply.native = items.iter().any(is_opaque).then(|| comma_separated(items));
+        reply
+    }
+}
+
+fn usage_in(usage: &Value) -> Usage {
+    Usage {
+        input: count_at(usage, "/input_tokens"),
+        output: count_at(usage, "/output_tokens"),
+        cache_read: count_at(usage, "/input_tokens_details/cached_tokens"),
+        cache_write: count_at(usage, "/input_tokens_details/cache_write_tokens"),
+    }
+}

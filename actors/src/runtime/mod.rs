@@ -1,0 +1,113 @@
+//! One kind of actor, which runs any [`Entity`].
+//!
+//! The actor appends the events that a command causes, applies them, and makes the running tasks match
+//! [`Entity::pending`]. Start-up is a fold followed by that same step, so there is no recovery path.
+
+mod actor;
+pub mod index;
+mod machine;
+mod supervisor;
+#[cfg(test)]
+mod tests;
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use futures::future::BoxFuture;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use actor::{Reporter, Told};
+pub use machine::Machine;
+pub use supervisor::Entities;
+
+use crate::{Error, ErrorKind};
+
+/// State that is a fold of its stream. Every method is pure: no I/O, clock, randomness or hash order.
+pub trait Entity: Default + Send + Sync + 'static {
+    /// Its streams are named `KIND/id`.
+    const KIND: &'static str;
+
+    /// Senders repeat commands, so deciding on one twice must do no harm.
+    type Command: Clone + Send + Sync;
+    /// Stored: variants may be added at the end, and nothing else may change.
+    type Event: Serialize + DeserializeOwned + Send;
+    /// A task is left alone for as long as an equal value stays pending, and aborted after that.
+    type Work: Clone + Ord + Send + Sync;
+
+    fn decide(&self, command: Self::Command, now_ms: u64) -> Result<Vec<Self::Event>, Error>;
+
+    /// What the state leads to with no command. Asked after every change, until it gives nothing.
+    fn follow_on(&self, now_ms: u64) -> Vec<Self::Event>;
+
+    fn apply(&mut self, event: Self::Event, stamp: Stamp);
+
+    /// What should be in progress now.
+    fn pending(&self) -> Vec<Self::Work>;
+
+    /// What readers may learn without loading the actor. Written in the same commit as the events.
+    fn index(&self, id: &str) -> Result<index::Entries, Error>;
+}
+
+/// Does the I/O of one entity.
+pub trait Runner: Send + 'static {
+    type Entity: Entity;
+    type Shared: Clone + Send + Sync;
+
+    fn new(shared: &Self::Shared, id: &str) -> Self;
+
+    /// The task for `work`. It reports back through commands; an error restarts the actor.
+    fn start(
+        &self,
+        work: <Self::Entity as Entity>::Work,
+        state: &Self::Entity,
+        reporter: Reporter<Self::Entity>,
+    ) -> Task;
+
+    /// The stream has grown to `seq`, which is durable once the journal reaches `position`.
+    fn appended(&self, _seq: u64, _position: u64) {}
+}
+
+pub type Task = BoxFuture<'static, Result<(), Error>>;
+
+/// An event's place in its stream, and its time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub seq: u64,
+    pub time_ms: u64,
+}
+
+pub fn stream_of<E: Entity>(id: &str) -> String {
+    format!("{}/{id}", E::KIND)
+}
+
+/// The id in `stream`, if it is one of `E`'s.
+pub fn id_in<E: Entity>(stream: &str) -> Option<&str> {
+    stream.strip_prefix(E::KIND)?.strip_prefix('/')
+}
+
+pub fn now_ms() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_millis() as u64)
+}
+
+/// Runs disk-bound code off the async threads.
+pub async fn blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
+    tokio::task::spawn_blocking(job).await.map_err(|error| match error.is_panic() {
+        true => Error::new(ErrorKind::Internal, error.to_string()),
+        false => Error::unavailable(),
+    })
+}
+
+/// Aborts its task when dropped.
+pub struct TaskGuard(tokio::task::AbortHandle);
+
+impl TaskGuard {
+    pub fn spawn(task: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(task).abort_handle())
+    }
+}
+
+impl Drop for TaskGuard {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}

@@ -1,0 +1,254 @@
+//! The parent of all actors of one kind. It loads them on first use, unloads them when idle, and restarts them.
+
+use std::collections::HashMap;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ractor::{Actor, ActorCell, ActorId, ActorProcessingErr, ActorRef, SupervisionEvent};
+use relume_journal::Journal;
+use tokio::time::Instant;
+
+use super::actor::{EntityActor, Message, Reply, Request, Seat, Told, Watcher};
+use super::{Entity, Runner, index, stream_of};
+use crate::{Error, ErrorKind};
+
+const FIRST_RESTART_DELAY: Duration = Duration::from_millis(50);
+const FAILURES_TO_PARK: u32 = 5;
+/// An actor that ran this long before it failed starts a new count.
+const HEALTHY_AFTER: Duration = Duration::from_secs(60);
+
+/// The way to the entities of one kind.
+///
+/// ractor's mailboxes have no bound. These are bounded because each sender waits for its answer, and
+/// the tree limits how many callers may wait.
+pub struct Entities<E: Entity>(ActorRef<Supervise<E>>);
+
+impl<E: Entity> Clone for Entities<E> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<E: Entity> Entities<E> {
+    pub async fn start<R: Runner<Entity = E>>(
+        journal: &Journal,
+        shared: R::Shared,
+        parent: Option<ActorCell>,
+    ) -> Result<Self, Error> {
+        let supervisor = Supervisor::<R> { journal: journal.clone(), shared };
+        let (supervisor, _) = Actor::spawn(None, supervisor, ())
+            .await
+            .map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))?;
+        if let Some(parent) = parent {
+            supervisor.link(parent);
+        }
+        Ok(Self(supervisor))
+    }
+
+    /// Loads the entities that have pending work.
+    pub async fn wake_busy(&self, journal: &Journal) -> Result<(), Error> {
+        index::busy::<E>(journal).await?.iter().try_for_each(|id| self.send(id, Request::Wake))
+    }
+
+    pub async fn tell(&self, id: &str, command: E::Command) -> Result<Told, Error> {
+        self.ask(id, |reply| Request::Command(command.clone(), reply)).await
+    }
+
+    /// Waits until `question` has an answer, and returns it with the position that makes it durable.
+    pub async fn until<T: Send + 'static>(
+        &self,
+        id: &str,
+        question: impl Fn(&E) -> Option<T> + Send + Sync + 'static,
+    ) -> Result<(T, u64), Error> {
+        let question: Question<E, T> = Arc::new(question);
+        self.ask(id, |reply| Request::Watch(Box::new(Asked { question: question.clone(), reply }))).await
+    }
+
+    /// Stops the supervisor, its actors and their tasks.
+    pub async fn stop(&self) {
+        let _ = self.0.stop_and_wait(None, None).await;
+    }
+
+    async fn ask<T>(&self, id: &str, request: impl Fn(Reply<T>) -> Request<E>) -> Result<T, Error> {
+        loop {
+            let (reply, answer) = Reply::channel();
+            self.send(id, request(reply))?;
+            if let Ok(answer) = answer.await {
+                return answer;
+            }
+        }
+    }
+
+    fn send(&self, id: &str, request: Request<E>) -> Result<(), Error> {
+        self.0
+            .send_message(Supervise::Forward { id: id.to_owned(), request })
+            .map_err(|_| Error::unavailable())
+    }
+}
+
+type Question<E, T> = Arc<dyn Fn(&E) -> Option<T> + Send + Sync>;
+
+struct Asked<E, T> {
+    question: Question<E, T>,
+    reply: Reply<(T, u64)>,
+}
+
+impl<E, T: Send> Watcher<E> for Asked<E, T> {
+    fn is_done(&mut self, state: Result<&E, &Error>, position: u64) -> bool {
+        if let Some(answer) = state.map(&*self.question).map_err(Error::clone).transpose() {
+            self.reply.send(answer.map(|answer| (answer, position)));
+        }
+        self.reply.is_closed()
+    }
+}
+
+pub enum Supervise<E: Entity> {
+    Forward {
+        id: String,
+        request: Request<E>,
+    },
+    /// The actor has nothing to do, having seen this many requests.
+    Idle {
+        id: String,
+        requests: u64,
+    },
+    Restart {
+        id: String,
+    },
+}
+
+struct Supervisor<R: Runner> {
+    journal: Journal,
+    shared: R::Shared,
+}
+
+struct Children<E: Entity> {
+    slots: HashMap<String, Slot<E>>,
+    ids: HashMap<ActorId, String>,
+}
+
+enum Slot<E: Entity> {
+    Running { actor: ActorRef<Message<E>>, requests: u64, failures: u32, since: Instant },
+    Restarting { held: Vec<Request<E>>, failures: u32 },
+    Parked(Error),
+}
+
+type Me<R> = ActorRef<Supervise<<R as Runner>::Entity>>;
+
+impl<R: Runner> Actor for Supervisor<R> {
+    type Msg = Supervise<R::Entity>;
+    type State = Children<R::Entity>;
+    type Arguments = ();
+
+    async fn pre_start(&self, _: Me<R>, (): ()) -> Result<Self::State, ActorProcessingErr> {
+        Ok(Children { slots: HashMap::new(), ids: HashMap::new() })
+    }
+
+    async fn handle(
+        &self,
+        me: Me<R>,
+        message: Self::Msg,
+        children: &mut Self::State,
+    ) -> Result<(), ActorProcessingErr> {
+        match message {
+            Supervise::Forward { id, request } => {
+                if !children.slots.contains_key(&id) {
+                    self.spawn(&me, children, &id, 0).await?;
+                }
+                children.forward(&id, request);
+            }
+            Supervise::Idle { id, requests: seen } => {
+                // With fewer seen than sent, one is on its way to the actor.
+                if let Some(Slot::Running { actor, requests, .. }) = children.slots.get(&id)
+                    && *requests == seen
+                {
+                    children.ids.remove(&actor.get_id());
+                    actor.stop(None);
+                    children.slots.remove(&id);
+                }
+            }
+            Supervise::Restart { id } => {
+                if let Some(Slot::Restarting { held, failures }) = children.slots.remove(&id) {
+                    self.spawn(&me, children, &id, failures).await?;
+                    held.into_iter().for_each(|request| children.forward(&id, request));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn handle_supervisor_evt(
+        &self,
+        me: Me<R>,
+        event: SupervisionEvent,
+        children: &mut Self::State,
+    ) -> Result<(), ActorProcessingErr> {
+        let SupervisionEvent::ActorFailed(actor, cause) = event else { return Ok(()) };
+        let Some(id) = children.ids.remove(&actor.get_id()) else { return Ok(()) };
+        let failures = match children.slots.get(&id) {
+            Some(Slot::Running { failures, since, .. }) if since.elapsed() < HEALTHY_AFTER => failures + 1,
+            _ => 1,
+        };
+        let stream = stream_of::<R::Entity>(&id);
+        tracing::error!(stream, failures, %cause, "an actor failed");
+        let slot = match cause.downcast_ref::<Error>() {
+            // Starting again mends neither. After a storage failure the tree reloads every actor.
+            Some(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Storage) => {
+                Slot::Parked(error.clone())
+            }
+            _ if failures >= FAILURES_TO_PARK => Slot::Parked(Error::new(
+                ErrorKind::Internal,
+                format!("{stream} is parked until the next start, after {failures} failures: {cause}"),
+            )),
+            _ => {
+                let id = id.clone();
+                me.send_after(FIRST_RESTART_DELAY * 2_u32.pow(failures - 1), || Supervise::Restart { id });
+                Slot::Restarting { held: Vec::new(), failures }
+            }
+        };
+        children.slots.insert(id, slot);
+        Ok(())
+    }
+
+    async fn post_stop(&self, me: Me<R>, children: &mut Self::State) -> Result<(), ActorProcessingErr> {
+        me.stop_children_and_wait(None, None).await;
+        children.slots.clear();
+        Ok(())
+    }
+}
+
+impl<R: Runner> Supervisor<R> {
+    async fn spawn(
+        &self,
+        me: &Me<R>,
+        children: &mut Children<R::Entity>,
+        id: &str,
+        failures: u32,
+    ) -> Result<(), ActorProcessingErr> {
+        let runner = R::new(&self.shared, id);
+        let seat = Seat { id: id.to_owned(), journal: self.journal.clone(), runner, supervisor: me.clone() };
+        let (actor, _) = Actor::spawn_linked(None, EntityActor(PhantomData), seat, me.get_cell()).await?;
+        children.ids.insert(actor.get_id(), id.to_owned());
+        children
+            .slots
+            .insert(id.to_owned(), Slot::Running { actor, requests: 0, failures, since: Instant::now() });
+        Ok(())
+    }
+}
+
+impl<E: Entity> Children<E> {
+    fn forward(&mut self, id: &str, request: Request<E>) {
+        match (self.slots.get_mut(id), request) {
+            (Some(Slot::Running { actor, requests, .. }), request) => {
+                *requests += 1;
+                // If the actor has just failed, the request is dropped and its sender repeats it.
+                let _ = actor.send_message(Message::Request(request));
+            }
+            (Some(Slot::Restarting { held, .. }), request) => held.push(request),
+            (Some(Slot::Parked(error)), Request::Command(_, mut reply)) => reply.send(Err(error.clone())),
+            (Some(Slot::Parked(error)), Request::Watch(mut watcher)) => _ = watcher.is_done(Err(error), 0),
+            (Some(Slot::Parked(_)), Request::Wake) | (None, _) => {}
+        }
+    }
+}

@@ -1,0 +1,121 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use relume_journal::{Append, Journal, MemoryDisk, Payload};
+
+use super::{Entities, Entity, Reporter, Runner, Stamp, Task, index};
+use crate::{Error, ErrorKind};
+
+/// Sums what it is told. At 13 its work panics, and at 7 its work adds 1.
+#[derive(Default)]
+struct Sum(u32);
+
+impl Entity for Sum {
+    const KIND: &'static str = "sum";
+    type Command = u32;
+    type Event = u32;
+    type Work = u32;
+
+    fn decide(&self, addend: u32, _: u64) -> Result<Vec<u32>, Error> {
+        Ok(vec![addend])
+    }
+
+    fn follow_on(&self, _: u64) -> Vec<u32> {
+        Vec::new()
+    }
+
+    fn apply(&mut self, addend: u32, _: Stamp) {
+        self.0 = self.0.checked_add(addend).expect("a planted panic");
+    }
+
+    fn pending(&self) -> Vec<u32> {
+        [7, 13].into_iter().filter(|&sum| sum == self.0).collect()
+    }
+
+    fn index(&self, id: &str) -> Result<index::Entries, Error> {
+        Ok([(format!("sum/{id}"), vec![self.0 as u8])].into())
+    }
+}
+
+struct SumRunner;
+
+impl Runner for SumRunner {
+    type Entity = Sum;
+    type Shared = Arc<AtomicU32>;
+
+    fn new(loads: &Self::Shared, _: &str) -> Self {
+        loads.fetch_add(1, Ordering::SeqCst);
+        Self
+    }
+
+    fn start(&self, sum: u32, _: &Sum, reporter: Reporter<Sum>) -> Task {
+        Box::pin(async move {
+            assert_ne!(sum, 13, "a planted panic");
+            reporter.report(1).await.map(drop)
+        })
+    }
+}
+
+async fn start(journal: &Journal) -> (Entities<Sum>, Arc<AtomicU32>) {
+    let loads = Arc::<AtomicU32>::default();
+    (Entities::start::<SumRunner>(journal, loads.clone(), None).await.unwrap(), loads)
+}
+
+fn journal() -> Journal {
+    Journal::in_memory(&MemoryDisk::default()).unwrap()
+}
+
+async fn sum(sums: &Entities<Sum>, id: &str) -> u32 {
+    sums.until(id, |sum| Some(sum.0)).await.unwrap().0
+}
+
+#[tokio::test]
+async fn a_panic_restarts_that_actor_alone_and_is_not_journaled() {
+    let (sums, loads) = start(&journal()).await;
+    sums.tell("a", 2).await.unwrap();
+    sums.tell("b", 3).await.unwrap();
+    assert_eq!(sums.tell("a", u32::MAX).await.unwrap_err().kind(), ErrorKind::Internal);
+    assert_eq!((sum(&sums, "a").await, sum(&sums, "b").await), (2, 3));
+    assert_eq!(loads.load(Ordering::SeqCst), 3);
+}
+
+#[tokio::test]
+async fn an_actor_that_keeps_failing_is_parked_and_says_so() {
+    let (sums, loads) = start(&journal()).await;
+    sums.tell("a", 13).await.unwrap();
+    let parked = sums.until("a", |_| None::<()>).await.unwrap_err();
+    assert!(parked.to_string().starts_with("sum/a is parked"), "{parked}");
+    assert_eq!(loads.load(Ordering::SeqCst), 5);
+    assert!(sums.tell("b", 1).await.unwrap().changed);
+}
+
+#[tokio::test]
+async fn a_rebuilt_index_wakes_only_the_streams_with_work() {
+    let journal = journal();
+    for (stream, addend) in [("sum/busy", 7_u32), ("sum/idle", 2)] {
+        let append = Append::new(stream, 1, 0).record(Payload::encode(&addend).unwrap());
+        journal.append(append.index("stale", Some(vec![]))).await.unwrap();
+    }
+    index::ensure(&journal, &[index::indexer::<Sum>]).await.unwrap();
+    assert_eq!(journal.index_entry("sum/idle").await.unwrap(), Some(vec![2]));
+    assert_eq!(journal.index_entry("stale").await.unwrap(), None);
+
+    let (sums, loads) = start(&journal).await;
+    sums.wake_busy(&journal).await.unwrap();
+    journal.synced(3).await.unwrap();
+    assert_eq!(journal.index_entry("sum/busy").await.unwrap(), Some(vec![8]));
+    assert_eq!(index::busy::<Sum>(&journal).await.unwrap(), [""; 0]);
+    assert_eq!(loads.load(Ordering::SeqCst), 1);
+}
+
+#[tokio::test]
+async fn an_idle_actor_is_unloaded_and_comes_back_the_same() {
+    let (sums, loads) = start(&journal()).await;
+    sums.tell("a", 2).await.unwrap();
+    tokio::time::pause();
+    tokio::time::sleep(Duration::from_secs(150)).await;
+    tokio::time::resume();
+    assert_eq!(sum(&sums, "a").await, 2);
+    assert_eq!(loads.load(Ordering::SeqCst), 2);
+}

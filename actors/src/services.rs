@@ -1,0 +1,79 @@
+//! What the actors of one tree share. It outlasts a reload of the journal.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tokio::sync::watch;
+
+use crate::keeper::RunFolder;
+use crate::live::Live;
+use crate::settings::Resolved;
+use crate::{Environment, Error, ErrorKind, Settings, model};
+
+pub type LoadSettings = Box<dyn Fn() -> Result<Settings, String> + Send + Sync>;
+
+pub struct Services {
+    pub home: PathBuf,
+    pub keeper_executable: PathBuf,
+    pub started_ms: u64,
+    pub live: Live,
+    pub client: model::Client,
+    pub load_settings: LoadSettings,
+    pub last_settings: Mutex<Option<Arc<Settings>>>,
+    pub fallback_environment: Environment,
+    pub environments: watch::Sender<HashMap<String, Environment>>,
+}
+
+impl Services {
+    /// The settings as the host has them now.
+    pub fn settings(&self) -> Result<Arc<Settings>, Error> {
+        let settings =
+            Arc::new((self.load_settings)().map_err(|cause| Error::new(ErrorKind::Configuration, cause))?);
+        *self.last_settings.lock().unwrap_or_else(PoisonError::into_inner) = Some(settings.clone());
+        Ok(settings)
+    }
+
+    /// The settings last loaded. A turn in progress uses these, so a half-edited file does not stop it.
+    pub fn settled_settings(&self) -> Result<Arc<Settings>, Error> {
+        let last = self.last_settings.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        last.map_or_else(|| self.settings(), Ok)
+    }
+
+    pub fn resolve(
+        &self,
+        settings: &Settings,
+        session: &str,
+        model: Option<&str>,
+    ) -> Result<Resolved, Error> {
+        settings.resolve(model, &[&self.environment_of(session), &self.fallback_environment])
+    }
+
+    pub fn environment_of(&self, session: &str) -> Environment {
+        self.environments.borrow().get(session).unwrap_or(&self.fallback_environment).clone()
+    }
+
+    pub fn set_environment(&self, session: &str, environment: Environment) {
+        self.environments.send_modify(|all| {
+            // Sessions started from one shell share one copy.
+            let shared = all.values().take(64).find(|known| **known == environment).cloned();
+            all.insert(session.to_owned(), shared.unwrap_or(environment));
+        });
+    }
+
+    pub fn forget_environment(&self, session: &str) {
+        self.environments.send_modify(|all| _ = all.remove(session));
+    }
+
+    pub fn run_folder(&self, instance: &str) -> RunFolder {
+        RunFolder::new(self.home.join("run").join(instance))
+    }
+
+    pub fn output_folder(&self, session: &str) -> PathBuf {
+        self.home.join("output").join(session)
+    }
+
+    pub fn output_file(&self, session: &str, call: u64) -> PathBuf {
+        self.output_folder(session).join(format!("{call}.log"))
+    }
+}

@@ -1,0 +1,197 @@
+//! The fold.
+
+use std::collections::VecDeque;
+
+use super::tools::{self, Code};
+use super::{Accepted, Call, Event, Input, Open, Queued, Session, Step, Turn};
+use crate::kernel::CellResult;
+use crate::model::{Item, Native, ToolCall, Usage, sound_arguments};
+use crate::runtime::Stamp;
+
+const TITLE_CHARACTERS: usize = 80;
+
+pub fn apply(session: &mut Session, event: Event, stamp: Stamp) {
+    match (event, &mut *session) {
+        (Event::Created { workspace }, _) => {
+            let open = Open {
+                workspace,
+                created: stamp,
+                updated: stamp,
+                configured_seq: stamp.seq,
+                ..Open::default()
+            };
+            *session = Session::Open(Box::new(open));
+        }
+        (Event::Deleted, _) => *session = Session::Disposing,
+        (Event::Disposed, _) => *session = Session::Absent,
+        (event, Session::Open(open)) => open.apply(event, stamp),
+        (_, Session::Absent | Session::Disposing) => {}
+    }
+}
+
+impl Open {
+    fn apply(&mut self, event: Event, stamp: Stamp) {
+        match event {
+            Event::Created { .. } | Event::Deleted | Event::Disposed => {}
+            Event::Configured { model, approval } => {
+                (self.model, self.approval, self.configured_seq, self.updated) =
+                    (model, approval, stamp.seq, stamp);
+            }
+            Event::InputAccepted { id, input } => self.accept(id, input, stamp),
+            Event::TurnStarted { input } => {
+                self.turn = self.unqueue(&input).map(|first| Turn {
+                    seq: stamp.seq,
+                    first,
+                    steered_by: Vec::new(),
+                    step: Step::Preparing,
+                    usage: Usage::default(),
+                    interrupted_call: None,
+                    paused: None,
+                });
+            }
+            Event::ContextChanged(context) => self.context = Some(context),
+            Event::UserSaid { input, text } => {
+                let steering = self.unqueue(&input).map(|queued| queued.id);
+                self.change_turn(|turn| turn.steered_by.extend(steering));
+                self.transcript.push(Item::User(text));
+                self.go_to(Step::Thinking);
+            }
+            Event::RequestRecorded { encoder: _, delta } => {
+                delta.apply(&mut self.request);
+                self.go_to(Step::Requesting { request: stamp.seq, failures: 0, not_before_ms: 0 });
+            }
+            Event::RetryScheduled { error: _, delay_ms } => self.change_turn(|turn| {
+                if let Step::Requesting { failures, not_before_ms, .. } = &mut turn.step {
+                    (*failures, *not_before_ms) = (*failures + 1, stamp.time_ms + delay_ms);
+                }
+            }),
+            Event::ReasoningDropped { error: _ } => self.drop_reasoning(),
+            Event::ImagesDropped { error: _ } => self.drop_images(),
+            Event::Replied { text, reasoning: _, native, usage } => self.replied(text, native, usage),
+            Event::ToolCalled { call, input: _ } => self.called(call, stamp.seq),
+            Event::ToolFinished { call: _, id: _, result } => self.finished(result),
+            Event::Noticed { text, for_model } => self.transcript.extend(for_model.then(|| notice(&text))),
+            Event::KernelLossTold { through, text } => {
+                self.losses_told_through = through;
+                self.transcript.push(notice(&text));
+            }
+            Event::InterruptRequested { call } => self.change_turn(|turn| turn.interrupted_call = Some(call)),
+            Event::Paused { reason } => self.change_turn(|turn| turn.paused = Some(reason)),
+            Event::Resumed => self.change_turn(|turn| turn.paused = None),
+            Event::TurnEnded { inputs, outcome: _, output: _, usage } => {
+                for id in &inputs {
+                    self.unqueue(id);
+                    self.inputs.entry(id.clone()).and_modify(|accepted| accepted.ended_seq = Some(stamp.seq));
+                }
+                self.turn.take_if(|turn| inputs.contains(&turn.first.id));
+                self.usage.add(usage);
+                self.updated = stamp;
+            }
+        }
+    }
+
+    fn accept(&mut self, id: String, input: Input, stamp: Stamp) {
+        if let (None, Input::Message { text, .. }) = (&self.title, &input) {
+            self.title = text.trim().lines().next().map(|line| line.chars().take(TITLE_CHARACTERS).collect());
+        }
+        self.inputs.insert(id.clone(), Accepted { seq: stamp.seq, digest: input.digest(), ended_seq: None });
+        self.queue.push_back(Queued { id, input, accepted_ms: stamp.time_ms });
+        self.updated = stamp;
+    }
+
+    fn replied(&mut self, text: String, native: Option<String>, usage: Usage) {
+        let origin = self.context.as_ref().map(|context| context.model.clone());
+        let native = origin.zip(native).map(|(origin, json)| Native { origin, json });
+        // A blank message is refused when it is sent back. If calls follow, they bring the item.
+        if native.is_some() || !text.trim().is_empty() {
+            self.transcript.push(Item::Assistant { text: text.clone(), calls: Vec::new(), native });
+        }
+        self.change_turn(|turn| turn.usage.add(usage));
+        self.go_to(Step::Answered { output: text, error: None });
+    }
+
+    fn called(&mut self, call: ToolCall, seq: u64) {
+        let Some(turn) = &mut self.turn else { return };
+        let code = match &turn.first.input {
+            Input::Cell { code, timeout_ms } => Ok(Code { source: code.clone(), timeout_ms: *timeout_ms }),
+            Input::Message { .. } => {
+                let sound = ToolCall {
+                    arguments: sound_arguments(&call.arguments),
+                    name: tools::sound_name(&call.name),
+                    id: call.id.clone(),
+                };
+                match self.transcript.last_mut() {
+                    Some(Item::Assistant { calls, .. }) => calls.push(sound),
+                    _ => self.transcript.push(Item::Assistant {
+                        text: String::new(),
+                        calls: vec![sound],
+                        native: None,
+                    }),
+                }
+                tools::code_of(&call)
+            }
+        };
+        let call = Call { seq, id: call.id, code };
+        match &mut turn.step {
+            Step::Calling(calls) => calls.push_back(call),
+            step => *step = Step::Calling(VecDeque::from([call])),
+        }
+    }
+
+    fn finished(&mut self, CellResult { text, images, error }: CellResult) {
+        let Some(Turn { step: Step::Calling(calls), first, .. }) = &mut self.turn else { return };
+        let Some(call) = calls.pop_front() else { return };
+        let shown = if text.trim().is_empty() { "(no output)" } else { &text };
+        match &first.input {
+            Input::Cell { code, .. } => {
+                self.transcript.push(notice(&format!(
+                    "The user ran this cell in your kernel:\n{code}\nIts output:\n{shown}"
+                )));
+                self.go_to(Step::Answered { output: text, error });
+            }
+            Input::Message { .. } => {
+                let (text, is_error) = (shown.to_owned(), error.is_some());
+                self.transcript.push(Item::ToolResult { call_id: call.id, text, images, is_error });
+                if calls.is_empty() {
+                    self.go_to(Step::Thinking);
+                }
+            }
+        }
+    }
+
+    fn drop_reasoning(&mut self) {
+        for item in &mut self.transcript {
+            if let Item::Assistant { native, .. } = item {
+                *native = None;
+            }
+        }
+        self.go_to(Step::Thinking);
+    }
+
+    fn drop_images(&mut self) {
+        for item in &mut self.transcript {
+            if let Item::ToolResult { text, images, .. } = item
+                && !std::mem::take(images).is_empty()
+            {
+                text.push_str("\n[This result's images were removed, because the provider refused them.]");
+            }
+        }
+        self.go_to(Step::Thinking);
+    }
+
+    fn unqueue(&mut self, id: &str) -> Option<Queued> {
+        self.queue.remove(self.queue.iter().position(|queued| queued.id == id)?)
+    }
+
+    fn go_to(&mut self, step: Step) {
+        self.change_turn(|turn| turn.step = step);
+    }
+
+    fn change_turn(&mut self, change: impl FnOnce(&mut Turn)) {
+        self.turn.as_mut().map(change);
+    }
+}
+
+fn notice(text: &str) -> Item {
+    Item::User(format!("<notice>\n{}\n</notice>", text.trim_end()))
+}

@@ -1,0 +1,247 @@
+//! Which events a command causes, and which follow from the state alone.
+
+use relume_journal::BlobId;
+
+use super::{Command, Event, FailureCode, Input, Open, Outcome, Session, Step, Turn, retry, tools};
+use crate::kernel::{CellResult, Loss};
+use crate::model::{self, Context, Delta, Reply, Usage};
+use crate::{Error, ErrorKind};
+
+const MAX_QUEUED_INPUTS: usize = 256;
+
+pub fn decide(session: &Session, command: Command, now_ms: u64) -> Result<Vec<Event>, Error> {
+    match (session, command) {
+        (Session::Open(open), command) => open.decide(command, now_ms),
+        (Session::Absent, Command::Create { workspace }) => Ok(vec![Event::Created { workspace }]),
+        (Session::Disposing, Command::Create { .. }) => {
+            Err(Error::new(ErrorKind::Busy, "a session of that id is being deleted; try again"))
+        }
+        (Session::Disposing, Command::Disposed) => Ok(vec![Event::Disposed]),
+        (
+            _,
+            Command::Configure { .. } | Command::Submit { .. } | Command::Interrupt { .. } | Command::Resume,
+        )
+        | (Session::Absent, Command::Delete) => Err(absent()),
+        (Session::Absent | Session::Disposing, _) => Ok(Vec::new()),
+    }
+}
+
+pub fn absent() -> Error {
+    Error::new(ErrorKind::NotFound, "there is no such session")
+}
+
+impl Open {
+    fn decide(&self, command: Command, now_ms: u64) -> Result<Vec<Event>, Error> {
+        let turn_at = |seq| self.turn.as_ref().filter(|turn| turn.seq == seq && turn.paused.is_none());
+        let preparing = |seq| turn_at(seq).filter(|turn| turn.step == Step::Preparing);
+        let requesting = |wanted| {
+            self.turn.as_ref().and_then(|turn| match turn.step {
+                Step::Requesting { request, failures, .. } if request == wanted => Some((turn, failures)),
+                _ => None,
+            })
+        };
+        let events = match command {
+            Command::Create { workspace } if workspace == self.workspace => None,
+            Command::Create { .. } => {
+                return Err(Error::new(
+                    ErrorKind::Conflict,
+                    format!("the session exists, in {}", self.workspace),
+                ));
+            }
+            Command::Configure { version, .. } if version != self.configured_seq => {
+                return Err(Error::new(ErrorKind::Stale, "the configuration has changed since it was read"));
+            }
+            Command::Configure { model, approval, .. } => (model != self.model || approval != self.approval)
+                .then(|| vec![Event::Configured { model, approval }]),
+            Command::Submit { id, input } => return self.submit(id, input),
+            Command::Interrupt { input } => return self.interrupt(input),
+            Command::Resume => {
+                self.turn.as_ref().and_then(|turn| turn.paused.as_ref()).map(|_| vec![Event::Resumed])
+            }
+            Command::Delete => Some(vec![Event::Deleted]),
+            Command::Prepared { turn, context, loss } => {
+                preparing(turn).map(|turn| self.begin(turn, context, loss))
+            }
+            Command::CannotPrepare { turn, reason } => preparing(turn).map(|turn| {
+                turn.opening().into_iter().chain(turn.fail(FailureCode::Configuration, reason)).collect()
+            }),
+            Command::Pause { turn, reason } => turn_at(turn).map(|_| vec![Event::Paused { reason }]),
+            Command::Replied { request, reply } => requesting(request).map(|_| replied(reply)),
+            Command::RequestFailed { request, failures, failure, max_retries } => requesting(request)
+                .filter(|(_, current)| *current == failures)
+                .map(|(turn, _)| retry::after_failure(self, turn, failures, failure, max_retries, now_ms)),
+            Command::CellFinished { call, result } => {
+                let running = self.turn.as_ref().and_then(Turn::call).filter(|running| running.seq == call);
+                running.map(|running| vec![Event::ToolFinished { call, id: running.id.clone(), result }])
+            }
+            Command::Disposed => None,
+        };
+        Ok(events.unwrap_or_default())
+    }
+
+    fn submit(&self, id: String, input: Input) -> Result<Vec<Event>, Error> {
+        match self.inputs.get(&id) {
+            Some(accepted) if accepted.digest == input.digest() => Ok(Vec::new()),
+            Some(_) => Err(Error::new(ErrorKind::Conflict, format!("input {id} exists, with other content"))),
+            None if self.queue.len() >= MAX_QUEUED_INPUTS => Err(Error::new(
+                ErrorKind::Busy,
+                format!("{MAX_QUEUED_INPUTS} inputs are queued, which is the limit"),
+            )),
+            None => Ok(vec![Event::InputAccepted { id, input }]),
+        }
+    }
+
+    fn interrupt(&self, input: Option<String>) -> Result<Vec<Event>, Error> {
+        if let Some(id) = &input {
+            if !self.inputs.contains_key(id) {
+                return Err(Error::new(ErrorKind::NotFound, format!("there is no input {id}")));
+            }
+            if self.queue.iter().any(|queued| queued.id == *id) {
+                let (inputs, usage) = (vec![id.clone()], Usage::default());
+                return Ok(vec![Event::TurnEnded {
+                    inputs,
+                    outcome: Outcome::Interrupted,
+                    output: None,
+                    usage,
+                }]);
+            }
+        }
+        let is_meant = |turn: &&Turn| input.as_ref().is_none_or(|id| turn.inputs().any(|own| own == id));
+        let Some(turn) = self.turn.as_ref().filter(is_meant) else { return Ok(Vec::new()) };
+        Ok(match turn.call() {
+            Some(_) if turn.interrupted_call.is_some() => Vec::new(),
+            Some(call) => vec![Event::InterruptRequested { call: call.seq }],
+            None if turn.step == Step::Preparing => {
+                turn.opening().into_iter().chain(turn.end_interrupted(None)).collect()
+            }
+            None => turn.end_interrupted(None),
+        })
+    }
+
+    fn begin(&self, turn: &Turn, context: Option<Context>, loss: Option<Loss>) -> Vec<Event> {
+        let changed =
+            context.filter(|context| Some(context) != self.context.as_ref()).map(Event::ContextChanged);
+        let loss = loss.map(|Loss { seq, text }| Event::KernelLossTold { through: seq, text });
+        let cell = match &turn.first.input {
+            Input::Cell { code, timeout_ms } => {
+                let call = tools::python_call(format!("cell_{}", turn.seq), code, *timeout_ms);
+                Some(Event::ToolCalled { call, input: Some(turn.first.id.clone()) })
+            }
+            Input::Message { .. } => None,
+        };
+        [changed, loss, turn.opening(), cell].into_iter().flatten().collect()
+    }
+
+    pub(super) fn follow_on(&self) -> Vec<Event> {
+        let Some(turn) = &self.turn else {
+            return self
+                .queue
+                .front()
+                .map(|next| Event::TurnStarted { input: next.id.clone() })
+                .into_iter()
+                .collect();
+        };
+        let interrupted = turn.interrupted_call.is_some();
+        let steering = || {
+            let said = self.queue.iter().filter_map(|queued| match &queued.input {
+                Input::Message { text, steer: true } => {
+                    Some(Event::UserSaid { input: queued.id.clone(), text: text.clone() })
+                }
+                Input::Message { .. } | Input::Cell { .. } => None,
+            });
+            Some(said.collect::<Vec<_>>()).filter(|said| !said.is_empty())
+        };
+        match &turn.step {
+            Step::Preparing | Step::Requesting { .. } => Vec::new(),
+            Step::Calling(_) => turn.settle_call().into_iter().collect(),
+            Step::Thinking if interrupted => turn.end_interrupted(None),
+            Step::Thinking => steering().unwrap_or_else(|| self.next_request().into_iter().collect()),
+            Step::Answered { output, error: Some(_) } if interrupted => {
+                turn.end_interrupted(Some(output.clone()))
+            }
+            Step::Answered { output, error: Some(error) } => {
+                vec![turn.end(
+                    Outcome::Failed { code: FailureCode::Cell, error: error.clone() },
+                    Some(output.clone()),
+                )]
+            }
+            Step::Answered { output, error: None } => steering()
+                .filter(|_| !turn.is_cell())
+                .unwrap_or_else(|| vec![turn.end(Outcome::Completed, Some(output.clone()))]),
+        }
+    }
+
+    fn next_request(&self) -> Option<Event> {
+        let request = model::encode(self.context.as_ref()?, &self.transcript);
+        Some(Event::RequestRecorded {
+            encoder: model::ENCODER_VERSION,
+            delta: Delta::between(&self.request, &request),
+        })
+    }
+}
+
+fn replied(Reply { text, reasoning, calls, native, usage, cut_short }: Reply) -> Vec<Event> {
+    let is_empty = text.trim().is_empty() && calls.is_empty();
+    let notice = match cut_short {
+        Some(reason) => Some(format!("The provider cut the reply short ({reason}).")),
+        None => is_empty.then(|| "The model's reply was empty.".to_owned()),
+    };
+    // Reasoning that led to nothing would be a blank message to the next model.
+    let native = native.filter(|_| !is_empty);
+    let calls = calls.into_iter().map(|call| Event::ToolCalled { call, input: None });
+    let notice = notice.map(|text| Event::Noticed { text, for_model: false });
+    std::iter::once(Event::Replied { text, reasoning, native, usage }).chain(calls).chain(notice).collect()
+}
+
+impl Turn {
+    /// The first message enters the history however the turn ends, so that it is not lost.
+    fn opening(&self) -> Option<Event> {
+        match &self.first.input {
+            Input::Message { text, .. } => {
+                Some(Event::UserSaid { input: self.first.id.clone(), text: text.clone() })
+            }
+            Input::Cell { .. } => None,
+        }
+    }
+
+    /// Every call gets a result, or each later request would be refused. This gives one to a call that is not to run.
+    fn settle_call(&self) -> Option<Event> {
+        let call = self.call()?;
+        let result = match &call.code {
+            _ if self.interrupted_call.is_some_and(|running| running != call.seq) => {
+                CellResult::not_run("the user interrupted the turn before it")
+            }
+            Err(mistake) => CellResult::default().failed(format!("The call did not run: {mistake}"), ""),
+            Ok(_) => return None,
+        };
+        Some(Event::ToolFinished { call: call.seq, id: call.id.clone(), result })
+    }
+
+    fn end_interrupted(&self, output: Option<String>) -> Vec<Event> {
+        let notice = Event::Noticed { text: "The user interrupted the turn.".into(), for_model: true };
+        (!self.is_cell())
+            .then_some(notice)
+            .into_iter()
+            .chain([self.end(Outcome::Interrupted, output)])
+            .collect()
+    }
+
+    pub(super) fn fail(&self, code: FailureCode, error: String) -> Vec<Event> {
+        let notice = Event::Noticed { text: format!("The turn failed: {error}"), for_model: false };
+        vec![notice, self.end(Outcome::Failed { code, error }, None)]
+    }
+
+    fn end(&self, outcome: Outcome, output: Option<String>) -> Event {
+        Event::TurnEnded { inputs: self.inputs().cloned().collect(), outcome, output, usage: self.usage }
+    }
+}
+
+impl Input {
+    pub(super) fn digest(&self) -> BlobId {
+        let (head, text) = match self {
+            Self::Message { text, steer } => (format!("message {steer}"), text),
+            Self::Cell { code, timeout_ms } => (format!("cell {}", timeout_ms.unwrap_or_default()), code),
+        };
+        BlobId::of(format!("{head}\n{text}").as_bytes())
+    }
+}

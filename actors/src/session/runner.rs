@@ -1,0 +1,248 @@
+//! The session's I/O: settings, the model, and its kernel.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Command, Open, Session, Step, Turn, Work, prompt, tools};
+use crate::kernel::{self, Cell, CellResult, Kernel};
+use crate::live::Signal;
+use crate::model::{Context, Model};
+use crate::runtime::{Entities, Reporter, Runner, Task, now_ms};
+use crate::services::Services;
+use crate::{Error, ErrorKind};
+
+#[derive(Clone)]
+pub struct SessionRunner {
+    id: String,
+    services: Arc<Services>,
+    kernels: Entities<Kernel>,
+}
+
+impl Runner for SessionRunner {
+    type Entity = Session;
+    type Shared = (Arc<Services>, Entities<Kernel>);
+
+    fn new((services, kernels): &Self::Shared, id: &str) -> Self {
+        Self { id: id.to_owned(), services: services.clone(), kernels: kernels.clone() }
+    }
+
+    fn start(&self, work: Work, session: &Session, reporter: Reporter<Session>) -> Task {
+        let runner = self.clone();
+        let Some((open, turn)) = session.open().and_then(|open| Some((open, open.turn.as_ref()?))) else {
+            return Box::pin(runner.dispose(reporter));
+        };
+        match work {
+            Work::Prepare { .. } => Box::pin(runner.prepare(Preparation::of(open, turn), reporter)),
+            Work::Request { request, failures, not_before_ms } => {
+                let model = open.context.as_ref().map(|context| context.model.clone());
+                let attempt = Attempt {
+                    turn: turn.seq,
+                    request,
+                    failures,
+                    not_before_ms,
+                    model,
+                    body: open.request.clone(),
+                };
+                Box::pin(runner.request(attempt, reporter))
+            }
+            Work::RunCell { call, interrupt } => {
+                let code = turn.call().and_then(|call| call.code.clone().ok()).unwrap_or_default();
+                let (session, workspace) = (self.id.clone(), open.workspace.clone());
+                let cell = Cell { session, workspace, code: code.source, timeout_ms: code.timeout_ms };
+                let run = kernel::Command::Run {
+                    call,
+                    cell,
+                    losses_told_through: open.losses_told_through,
+                    interrupt,
+                };
+                Box::pin(runner.run_cell(call, run, reporter))
+            }
+            Work::AwaitSettings { .. } => {
+                let in_use = open.context.as_ref().map(|context| context.model.full_name());
+                let model = if turn.step == Step::Preparing { open.model.clone() } else { in_use };
+                Box::pin(runner.await_settings(model, reporter))
+            }
+            Work::Dispose => Box::pin(runner.dispose(reporter)),
+        }
+    }
+
+    fn appended(&self, seq: u64, position: u64) {
+        self.services.live.publish(&self.id, Signal::Appended { seq, position });
+    }
+}
+
+struct Preparation {
+    turn: u64,
+    is_cell: bool,
+    accepted_ms: u64,
+    created_ms: u64,
+    workspace: PathBuf,
+    model: Option<String>,
+    losses_told_through: u64,
+}
+
+impl Preparation {
+    fn of(open: &Open, turn: &Turn) -> Self {
+        Self {
+            turn: turn.seq,
+            is_cell: turn.is_cell(),
+            accepted_ms: turn.first.accepted_ms,
+            created_ms: open.created.time_ms,
+            workspace: open.workspace.clone().into(),
+            model: open.model.clone(),
+            losses_told_through: open.losses_told_through,
+        }
+    }
+}
+
+struct Attempt {
+    turn: u64,
+    request: u64,
+    failures: u32,
+    not_before_ms: u64,
+    model: Option<Model>,
+    body: String,
+}
+
+impl SessionRunner {
+    async fn prepare(self, preparation: Preparation, reporter: Reporter<Session>) -> Result<(), Error> {
+        let Preparation { turn, losses_told_through, .. } = preparation;
+        let command = match self.context_for(&preparation) {
+            Err(obstacle) => obstacle,
+            Ok(context) => {
+                let loss = self
+                    .kernels
+                    .until(&self.id, move |kernel| Some(kernel.loss_after(losses_told_through).cloned()));
+                // A kernel that cannot be asked says why in the result of the first cell.
+                Command::Prepared { turn, context, loss: loss.await.ok().and_then(|(loss, _)| loss) }
+            }
+        };
+        reporter.report(command).await.map(drop)
+    }
+
+    fn context_for(&self, preparation: &Preparation) -> Result<Option<Context>, Command> {
+        let Preparation { turn, workspace, .. } = preparation;
+        let fail = |error: Error| Command::CannotPrepare { turn: *turn, reason: error.to_string() };
+        let settings = self.services.settings().map_err(fail)?;
+        prompt::check_workspace(workspace).map_err(fail)?;
+        if preparation.is_cell {
+            return Ok(None);
+        }
+        let resolved =
+            self.services.resolve(&settings, &self.id, preparation.model.as_deref()).map_err(|error| {
+                // The key may have been in a client's environment, which a restart forgets.
+                match preparation.accepted_ms < self.services.started_ms {
+                    true => Command::Pause { turn: *turn, reason: error.to_string() },
+                    false => fail(error),
+                }
+            })?;
+        let session = blake3::hash(format!("{} {}", self.id, preparation.created_ms).as_bytes());
+        Ok(Some(Context {
+            model: resolved.model,
+            instructions: prompt::instructions(workspace).map_err(fail)?,
+            tools: tools::catalogue(),
+            cache_key: session.to_hex()[..32].to_owned(),
+        }))
+    }
+
+    async fn request(self, attempt: Attempt, reporter: Reporter<Session>) -> Result<(), Error> {
+        let Attempt { turn, request, failures, not_before_ms, model, body } = attempt;
+        reporter.durable().await?;
+        // In pieces, because the timer stands still while the machine sleeps and the clock does not.
+        while let left_ms @ 1.. = not_before_ms.saturating_sub(now_ms()) {
+            tokio::time::sleep(Duration::from_millis(left_ms.min(60_000))).await;
+        }
+        let name = model.as_ref().map(Model::full_name);
+        let resolved = self
+            .services
+            .settled_settings()
+            .and_then(|settings| self.services.resolve(&settings, &self.id, name.as_deref()));
+        let mut resolved = match resolved {
+            Ok(resolved) => resolved,
+            Err(error) => {
+                return reporter.report(Command::Pause { turn, reason: error.to_string() }).await.map(drop);
+            }
+        };
+        resolved.endpoint.protocol = model.map_or(resolved.endpoint.protocol, |model| model.protocol);
+
+        let mut abandoned = DiscardUnlessKept(Some(&self));
+        let show = |chunk| self.services.live.publish(&self.id, Signal::Chunk { since: reporter.seq, chunk });
+        let command =
+            match self.services.client.send(&resolved.endpoint, request, body, &reporter.journal, show).await
+            {
+                Ok(reply) => {
+                    abandoned.0 = None;
+                    Command::Replied { request, reply }
+                }
+                Err(failure) => {
+                    tracing::warn!(
+                        session = self.id,
+                        request,
+                        failures,
+                        failure.message,
+                        "a model request failed"
+                    );
+                    Command::RequestFailed { request, failures, failure, max_retries: resolved.max_retries }
+                }
+            };
+        drop(abandoned);
+        reporter.report(command).await.map(drop)
+    }
+
+    /// Needs no sync: the kernel's events follow this session's in the journal, so they cannot outlive them.
+    async fn run_cell(
+        self,
+        call: u64,
+        run: kernel::Command,
+        reporter: Reporter<Session>,
+    ) -> Result<(), Error> {
+        let finished = async {
+            self.kernels.tell(&self.id, run).await?;
+            self.kernels.until(&self.id, move |kernel| kernel.result_of(call).cloned()).await
+        };
+        let result = match finished.await {
+            Ok((result, _)) => result,
+            Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Storage) => {
+                return Err(error);
+            }
+            Err(error) => CellResult::default().failed(format!("outcome unknown: {error}"), ""),
+        };
+        reporter.report(Command::CellFinished { call, result }).await.map(drop)
+    }
+
+    async fn await_settings(self, model: Option<String>, reporter: Reporter<Session>) -> Result<(), Error> {
+        let mut environments = self.services.environments.subscribe();
+        let resolve = || self.services.resolve(&*self.services.settings()?, &self.id, model.as_deref());
+        while resolve().is_err() {
+            environments.changed().await.map_err(|_| Error::unavailable())?;
+        }
+        reporter.report(Command::Resume).await.map(drop)
+    }
+
+    async fn dispose(self, reporter: Reporter<Session>) -> Result<(), Error> {
+        reporter.durable().await?;
+        // The first stops the process, and the second drops what its end left behind.
+        for _ in 0..2 {
+            self.kernels.tell(&self.id, kernel::Command::Forget).await?;
+            self.kernels.until(&self.id, |kernel| kernel.has_no_process().then_some(())).await?;
+        }
+        self.services.forget_environment(&self.id);
+        let folder = self.services.output_folder(&self.id);
+        if let Err(error) = crate::keeper::ignore_missing(std::fs::remove_dir_all(&folder)) {
+            tracing::warn!(folder = %folder.display(), %error, "a deleted session's output could not be removed");
+        }
+        reporter.report(Command::Disposed).await.map(drop)
+    }
+}
+
+/// Tells subscribers to drop an attempt's deltas however the attempt ends, by an abort too.
+struct DiscardUnlessKept<'a>(Option<&'a SessionRunner>);
+
+impl Drop for DiscardUnlessKept<'_> {
+    fn drop(&mut self) {
+        if let Some(runner) = self.0 {
+            runner.services.live.publish(&runner.id, Signal::Discard);
+        }
+    }
+}

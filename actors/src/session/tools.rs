@@ -1,0 +1,69 @@
+//! The tools that the model sees, and what its calls to them mean.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::model::{Tool, ToolCall, arguments_object};
+
+const PYTHON: &str = "python";
+const DEFAULT_TIMEOUT_MS: u64 = 600_000;
+pub const MAX_TIMEOUT_MS: u64 = 7 * 24 * 3_600_000;
+const QUOTED_CHARACTERS: usize = 200;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Code {
+    pub source: String,
+    pub timeout_ms: Option<u64>,
+}
+
+pub fn catalogue() -> Vec<Tool> {
+    let description = "Run Python in a persistent kernel. Returns what it prints and the value of its last expression. \
+        Variables last between calls, top-level await works, and show(path_or_figure) lets you see an image.";
+    let schema = json!({
+        "type": "object",
+        "properties": {
+            "code": {"type": "string", "description": "Python source"},
+            "timeout_ms": {"type": "integer", "description": format!("Default {DEFAULT_TIMEOUT_MS}")},
+        },
+        "required": ["code"],
+    });
+    vec![Tool { name: PYTHON.into(), description: description.into(), schema: schema.to_string() }]
+}
+
+/// A user's cell, in the form that a model's call has.
+pub fn python_call(id: String, code: &str, timeout_ms: Option<u64>) -> ToolCall {
+    let mut arguments = json!({"code": code});
+    if let Some(timeout_ms) = timeout_ms {
+        arguments["timeout_ms"] = timeout_ms.into();
+    }
+    ToolCall { id, name: PYTHON.into(), arguments: arguments.to_string() }
+}
+
+/// What a call asks for, or its mistake in words that let the model mend it.
+pub fn code_of(call: &ToolCall) -> Result<Code, String> {
+    let quoted = |text: &str| text.chars().take(QUOTED_CHARACTERS).collect::<String>();
+    if call.name != PYTHON {
+        return Err(format!("there is no tool {:?}; the only tool is \"{PYTHON}\"", quoted(&call.name)));
+    }
+    let mut arguments = arguments_object(&call.arguments)
+        .map_err(|mistake| format!("{mistake}. They began: {}", quoted(&call.arguments)))?;
+    let Some(Value::String(source)) = arguments.remove("code") else {
+        return Err("the argument \"code\" is required, and is a string of Python source".into());
+    };
+    let timeout_ms = match arguments.remove("timeout_ms") {
+        None | Some(Value::Null) => Some(DEFAULT_TIMEOUT_MS as f64),
+        Some(Value::String(digits)) => digits.parse().ok(),
+        Some(other) => other.as_f64(),
+    };
+    match timeout_ms.filter(|ms| (1.0..=MAX_TIMEOUT_MS as f64).contains(ms)) {
+        Some(ms) => Ok(Code { source, timeout_ms: Some(ms as u64) }),
+        None => Err(format!("the argument \"timeout_ms\" is a number from 1 to {MAX_TIMEOUT_MS}")),
+    }
+}
+
+/// A name that the model made up must not get every later request refused.
+pub fn sound_name(name: &str) -> String {
+    let allowed =
+        |character: char| if character.is_ascii_alphanumeric() || character == '-' { character } else { '_' };
+    if name.is_empty() { "unnamed".into() } else { name.chars().take(64).map(allowed).collect() }
+}

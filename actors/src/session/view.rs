@@ -1,0 +1,344 @@
+//! A session as callers see it. These types are apart from the stored ones, so that each may change alone.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::tools::MAX_TIMEOUT_MS;
+use super::{Approval, FailureCode, Open, Outcome, event};
+use crate::model::Usage;
+use crate::runtime::{Stamp, index};
+use crate::{Error, ErrorKind, kernel};
+
+const MAX_INPUT_BYTES: usize = 1 << 20;
+
+/// Something for a session to do. Inputs run one at a time, in the order that they were accepted.
+#[derive(Clone, Debug)]
+pub struct Input(event::Input);
+
+impl Input {
+    /// A message to the model, which gets a turn of its own.
+    pub fn message(text: impl Into<String>) -> Self {
+        Self(event::Input::Message { text: text.into(), steer: false })
+    }
+
+    /// A message that joins the running turn at its next step, or gets a turn of its own if none runs.
+    pub fn steering(text: impl Into<String>) -> Self {
+        Self(event::Input::Message { text: text.into(), steer: true })
+    }
+
+    /// Python for the session's kernel. It needs no model, and the model is told of it later.
+    pub fn cell(code: impl Into<String>, timeout: Option<Duration>) -> Self {
+        let timeout_ms = timeout.map(|timeout| timeout.as_millis().try_into().unwrap_or(u64::MAX));
+        Self(event::Input::Cell { code: code.into(), timeout_ms })
+    }
+
+    pub(crate) fn checked(self) -> Result<event::Input, Error> {
+        let (event::Input::Message { text, .. } | event::Input::Cell { code: text, .. }) = &self.0;
+        if text.len() > MAX_INPUT_BYTES {
+            let problem = format!(
+                "an input may have {MAX_INPUT_BYTES} bytes, and this has {}; put it in a file",
+                text.len()
+            );
+            return Err(Error::new(ErrorKind::TooLarge, problem));
+        }
+        match &self.0 {
+            event::Input::Message { text, .. } if text.trim().is_empty() => {
+                Err(Error::new(ErrorKind::Invalid, "the message is empty"))
+            }
+            event::Input::Cell { timeout_ms: Some(ms), .. } if !(1..=MAX_TIMEOUT_MS).contains(ms) => {
+                Err(Error::new(ErrorKind::Invalid, format!("timeout_ms is from 1 to {MAX_TIMEOUT_MS}")))
+            }
+            _ => Ok(self.0),
+        }
+    }
+}
+
+/// Part of a list.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Page<T> {
+    /// What this part holds.
+    pub items: Vec<T>,
+    /// The cursor to continue after, unless this is the end.
+    pub next: Option<String>,
+}
+
+/// A session at a glance.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct SessionInfo {
+    /// Its name.
+    pub id: String,
+    /// The folder that it works in.
+    #[cfg_attr(feature = "openapi", schema(value_type = String))]
+    pub workspace: PathBuf,
+    /// What it is doing.
+    pub state: SessionState,
+    /// Why it is paused, if it is.
+    pub paused_because: Option<String>,
+    /// The start of its first message.
+    pub title: Option<String>,
+    /// The `provider/model` of its latest turn.
+    pub model: Option<String>,
+    /// Its Python kernel.
+    pub kernel: KernelInfo,
+    /// How many inputs wait for their turn.
+    pub queued: usize,
+    /// The tokens of the turns that have ended.
+    pub usage: TokenUsage,
+    /// When it was made.
+    #[cfg_attr(feature = "openapi", schema(value_type = String, format = DateTime))]
+    pub created: Timestamp,
+    /// When an input last arrived or ended.
+    #[cfg_attr(feature = "openapi", schema(value_type = String, format = DateTime))]
+    pub updated: Timestamp,
+    /// A place in its history, at `updated`. Subscribe from here to get only what is new.
+    pub seq: u64,
+}
+
+/// What a session is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SessionState {
+    /// Nothing.
+    Idle,
+    /// A turn.
+    Running,
+    /// Its turn cannot go on without the user.
+    Paused,
+}
+
+/// A session's Python kernel.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct KernelInfo {
+    /// Whether there is one.
+    pub state: KernelState,
+    /// The same for as long as the process is.
+    pub instance_id: Option<String>,
+    /// The process in which cells run.
+    pub pid: Option<u32>,
+}
+
+/// The states of a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum KernelState {
+    /// No cell has needed one yet.
+    None,
+    /// It is not ready yet.
+    Starting,
+    /// It is running.
+    Attached,
+    /// It ended, and its variables with it. The next cell starts another.
+    Lost,
+}
+
+/// Tokens, as providers counted them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct TokenUsage {
+    /// All that was sent, cached or not.
+    pub input_tokens: u64,
+    /// All that was generated, reasoning included.
+    pub output_tokens: u64,
+    /// The part of the input that came from the provider's cache.
+    pub cache_read_tokens: u64,
+    /// The part of the input that went into it.
+    pub cache_write_tokens: u64,
+}
+
+/// What became of an input.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Turn {
+    /// How far it is.
+    pub state: TurnState,
+    /// The final answer, or the cell's output.
+    pub output: Option<String>,
+    /// Why it failed or is paused.
+    pub error: Option<String>,
+    /// The class of the failure.
+    pub error_code: Option<FailureCode>,
+    /// Its tokens so far.
+    pub usage: TokenUsage,
+    /// Its history items come after this number.
+    pub after_seq: u64,
+    /// Once it has ended, they come before this one.
+    pub before_seq: Option<u64>,
+}
+
+/// The states of a turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum TurnState {
+    /// Other inputs come first.
+    Queued,
+    /// It is in progress.
+    Running,
+    /// It cannot go on without the user.
+    Paused,
+    /// It ended well.
+    Completed,
+    /// It ended with an error.
+    Failed,
+    /// The user ended it.
+    Interrupted,
+}
+
+impl TurnState {
+    /// Whether the state will change with no one doing anything.
+    pub fn is_under_way(self) -> bool {
+        matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+/// What a session has chosen in place of the settings. It takes effect at the next turn.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Configuration {
+    /// `provider/model`.
+    pub model: Option<String>,
+    /// Whether tool calls need consent.
+    pub approval: Option<Approval>,
+    /// Changes with each change, so that two clients cannot undo each other's.
+    pub version: u64,
+}
+
+/// What the index holds for a session. It changes between turns, and not at each step.
+#[derive(Serialize, Deserialize)]
+pub struct Summary {
+    workspace: String,
+    state: SessionState,
+    paused_because: Option<String>,
+    title: Option<String>,
+    model: Option<String>,
+    queued: usize,
+    usage: Usage,
+    pub(crate) created: Stamp,
+    updated: Stamp,
+    pub(crate) configuration: Configuration,
+}
+
+impl Summary {
+    /// Under this prefix, each session's id is kept by a key that sorts the newest first.
+    pub(crate) const LISTING: &str = "newest/";
+
+    pub(crate) fn key(id: &str) -> String {
+        format!("session/{id}")
+    }
+
+    pub(crate) fn of(open: &Open) -> Self {
+        let paused_because = open.turn.as_ref().and_then(|turn| turn.paused.clone());
+        Self {
+            workspace: open.workspace.clone(),
+            state: match (&open.turn, &paused_because) {
+                (None, _) => SessionState::Idle,
+                (Some(_), None) => SessionState::Running,
+                (Some(_), Some(_)) => SessionState::Paused,
+            },
+            paused_because,
+            title: open.title.clone(),
+            model: open.context.as_ref().map(|context| context.model.full_name()),
+            queued: open.queue.len(),
+            usage: open.usage,
+            created: open.created,
+            updated: open.updated,
+            configuration: Configuration {
+                model: open.model.clone(),
+                approval: open.approval,
+                version: open.configured_seq,
+            },
+        }
+    }
+
+    pub(crate) fn entries(&self, id: &str) -> Result<index::Entries, Error> {
+        let listed = format!("{}{:016x}-{id}", Self::LISTING, !self.created.time_ms);
+        Ok([(Self::key(id), relume_journal::encode(self)?), (listed, id.into())].into())
+    }
+
+    pub(crate) fn into_info(self, id: String, kernel: kernel::Summary) -> SessionInfo {
+        let kernel_state = match (&kernel.instance, kernel.pid) {
+            (Some(_), Some(_)) => KernelState::Attached,
+            (Some(_), None) => KernelState::Starting,
+            (None, _) if kernel.lost => KernelState::Lost,
+            (None, _) => KernelState::None,
+        };
+        SessionInfo {
+            id,
+            workspace: self.workspace.into(),
+            state: self.state,
+            paused_because: self.paused_because,
+            title: self.title,
+            model: self.model,
+            kernel: KernelInfo { state: kernel_state, instance_id: kernel.instance, pid: kernel.pid },
+            queued: self.queued,
+            usage: self.usage.into(),
+            created: timestamp(self.created.time_ms),
+            updated: timestamp(self.updated.time_ms),
+            seq: self.updated.seq,
+        }
+    }
+}
+
+impl Open {
+    /// An ended turn's outcome is not in the state. [`Turn::ended_with`] adds it from the event at `before_seq`.
+    pub(crate) fn turn_of(&self, input: &str) -> Option<Turn> {
+        let accepted = self.inputs.get(input)?;
+        let running = self.turn.as_ref().filter(|turn| turn.inputs().any(|id| id == input));
+        Some(Turn {
+            state: match running {
+                None if accepted.ended_seq.is_some() => TurnState::Completed,
+                None => TurnState::Queued,
+                Some(turn) if turn.paused.is_some() => TurnState::Paused,
+                Some(_) => TurnState::Running,
+            },
+            output: None,
+            error: running.and_then(|turn| turn.paused.clone()),
+            error_code: None,
+            usage: running.map(|turn| turn.usage.into()).unwrap_or_default(),
+            after_seq: accepted.seq,
+            before_seq: accepted.ended_seq,
+        })
+    }
+}
+
+impl Turn {
+    pub(crate) fn ended_with(self, outcome: Outcome, output: Option<String>, usage: Usage) -> Self {
+        let (state, error, error_code) = match outcome {
+            Outcome::Completed => (TurnState::Completed, None, None),
+            Outcome::Failed { code, error } => (TurnState::Failed, Some(error), Some(code)),
+            Outcome::Interrupted => (TurnState::Interrupted, None, None),
+        };
+        Self { state, output, error, error_code, usage: usage.into(), ..self }
+    }
+}
+
+impl From<Usage> for TokenUsage {
+    fn from(Usage { input, output, cache_read, cache_write }: Usage) -> Self {
+        Self {
+            input_tokens: input,
+            output_tokens: output,
+            cache_read_tokens: cache_read,
+            cache_write_tokens: cache_write,
+        }
+    }
+}
+
+pub(crate) fn timestamp(time_ms: u64) -> Timestamp {
+    Timestamp::from_millisecond(time_ms as i64).unwrap_or_default()
+}

@@ -1,0 +1,224 @@
+//! What the host tells the tree: providers, keys and the interpreter. None of it is journaled as such.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::model::{Endpoint, Model};
+use crate::{Environment, Error, ErrorKind, Protocol};
+
+/// Name, protocol, base URL, and the variable that holds the key.
+const PRESETS: [(&str, Protocol, &str, Option<&str>); 5] = [
+    ("anthropic", Protocol::Messages, "https://api.anthropic.com/v1", Some("ANTHROPIC_API_KEY")),
+    ("openai", Protocol::Responses, "https://api.openai.com/v1", Some("OPENAI_API_KEY")),
+    ("openrouter", Protocol::ChatCompletions, "https://openrouter.ai/api/v1", Some("OPENROUTER_API_KEY")),
+    ("ollama", Protocol::ChatCompletions, "http://127.0.0.1:11434/v1", None),
+    ("llamacpp", Protocol::ChatCompletions, "http://127.0.0.1:8080/v1", None),
+];
+
+/// With no model named, the first of these whose provider has a key is used.
+const DEFAULT_MODELS: [&str; 2] = ["anthropic/claude-opus-5-6", "openai/gpt-6.2-sol"];
+
+/// The tree's settings. The default has presets for `anthropic`, `openai`, `openrouter`, `ollama` and `llamacpp`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// `provider/model`, for sessions that name none.
+    pub model: Option<String>,
+    /// Providers by name.
+    pub providers: BTreeMap<String, Provider>,
+    /// The kernels' interpreter. See [`crate::find_python`].
+    pub python: Option<PathBuf>,
+}
+
+/// A server that answers model requests.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Provider {
+    /// What it speaks.
+    pub protocol: Protocol,
+    /// Up to and without `/chat/completions`, `/responses` or `/messages`.
+    pub base_url: String,
+    /// `None` if it needs no key.
+    pub api_key: Option<Secret>,
+    /// How long a reply may go without progress. Pings are not progress.
+    pub idle_timeout: Duration,
+    /// The most tokens in a reply. By default 32,000 for Messages, and the server's choice otherwise.
+    pub max_output_tokens: Option<u64>,
+    /// How often a request that may yet work is sent again.
+    pub max_retries: u32,
+}
+
+/// A credential, or the way to find it in a session's environment.
+#[derive(Clone, Debug)]
+pub struct Secret {
+    alternatives: Vec<Vec<Piece>>,
+}
+
+#[derive(Clone, Debug)]
+enum Piece {
+    Text(SecretString),
+    Variable(String),
+}
+
+/// A model, and how to reach it.
+pub(crate) struct Resolved {
+    pub model: Model,
+    pub endpoint: Endpoint,
+    pub max_retries: u32,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let preset = |(name, protocol, base_url, variable): (&str, _, &str, Option<&str>)| {
+            (
+                name.to_owned(),
+                Provider { api_key: variable.map(Secret::variable), ..Provider::new(protocol, base_url) },
+            )
+        };
+        Self { model: None, providers: PRESETS.into_iter().map(preset).collect(), python: None }
+    }
+}
+
+impl Settings {
+    /// The `provider/model` that a session with this environment gets if it names none, or why it has none
+    /// that it can use.
+    pub fn usable_model(&self, environment: &Environment) -> Result<String, Error> {
+        Ok(self.resolve(None, &[environment])?.model.full_name())
+    }
+
+    /// Checks that `model` is `provider/model`, with a provider that these settings have.
+    pub fn check_model(&self, model: &str) -> Result<(), Error> {
+        self.split(model).map(drop)
+    }
+
+    /// A key is sought in each of `environments` in turn.
+    pub(crate) fn resolve(
+        &self,
+        model: Option<&str>,
+        environments: &[&Environment],
+    ) -> Result<Resolved, Error> {
+        let model = model.or(self.model.as_deref()).or_else(|| self.default_model(environments)).ok_or_else(|| {
+            misconfigured(
+                "no model provider is set up: set ANTHROPIC_API_KEY or OPENAI_API_KEY, run `relume login`, \
+                 or name a \"model\" in config.json, such as \"ollama/qwen3-coder\"",
+            )
+        })?;
+        let (provider_name, provider, name) = self.split(model)?;
+        let find_key = |secret: &Secret| {
+            environments.iter().find_map(|environment| secret.resolve(environment)).ok_or_else(|| {
+                let variables = secret.variables().collect::<Vec<_>>().join(" and ");
+                let set = if variables.is_empty() { String::new() } else { format!("set {variables}, or ") };
+                misconfigured(format!(
+                    "there is no API key for {provider_name}: {set}run `relume login {provider_name}`"
+                ))
+            })
+        };
+        let Provider { protocol, idle_timeout, max_output_tokens, max_retries, .. } = *provider;
+        let key = provider.api_key.as_ref().map(find_key).transpose()?;
+        Ok(Resolved {
+            model: Model {
+                provider: provider_name.to_owned(),
+                name: name.to_owned(),
+                protocol,
+                max_output_tokens,
+            },
+            endpoint: Endpoint { protocol, base_url: provider.base_url.clone(), key, idle_timeout },
+            max_retries,
+        })
+    }
+
+    /// The variables that may hold a provider's key, which kernels do not get.
+    pub(crate) fn secret_variables(&self) -> BTreeSet<&str> {
+        let named =
+            self.providers.values().flat_map(|provider| &provider.api_key).flat_map(Secret::variables);
+        named.chain(PRESETS.iter().filter_map(|preset| preset.3)).collect()
+    }
+
+    fn default_model(&self, environments: &[&Environment]) -> Option<&'static str> {
+        environments.iter().find_map(|environment| {
+            DEFAULT_MODELS.into_iter().find(|model| self.resolve(Some(model), &[environment]).is_ok())
+        })
+    }
+
+    fn split<'a>(&'a self, model: &'a str) -> Result<(&'a str, &'a Provider, &'a str), Error> {
+        let known = || self.providers.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+        let Some((provider_name, name)) = model.split_once('/').filter(|(_, name)| !name.is_empty()) else {
+            return Err(misconfigured(format!(
+                "the model {model:?} is not provider/model; providers: {}",
+                known()
+            )));
+        };
+        match self.providers.get(provider_name) {
+            Some(provider) => Ok((provider_name, provider, name)),
+            None => {
+                Err(misconfigured(format!("there is no provider {provider_name:?}; providers: {}", known())))
+            }
+        }
+    }
+}
+
+impl Provider {
+    /// A provider that needs no key.
+    pub fn new(protocol: Protocol, base_url: impl Into<String>) -> Self {
+        let idle_timeout = Duration::from_secs(300);
+        Self {
+            protocol,
+            base_url: base_url.into(),
+            api_key: None,
+            idle_timeout,
+            max_output_tokens: None,
+            max_retries: 8,
+        }
+    }
+}
+
+impl Secret {
+    /// The value of an environment variable.
+    pub fn variable(name: impl Into<String>) -> Self {
+        Self { alternatives: vec![vec![Piece::Variable(name.into())]] }
+    }
+
+    /// `text`, with each `${NAME}` in it replaced by that environment variable.
+    pub fn text(mut text: &str) -> Self {
+        let mut pieces = Vec::new();
+        while let Some((before, (name, after))) =
+            text.split_once("${").and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
+        {
+            pieces.extend([Piece::Text(before.into()), Piece::Variable(name.to_owned())]);
+            text = after;
+        }
+        pieces.push(Piece::Text(text.into()));
+        Self { alternatives: vec![pieces] }
+    }
+
+    /// This secret if it can be found, else `fallback`.
+    pub fn or(mut self, fallback: Self) -> Self {
+        self.alternatives.extend(fallback.alternatives);
+        self
+    }
+
+    fn resolve(&self, environment: &Environment) -> Option<SecretString> {
+        self.alternatives.iter().find_map(|pieces| {
+            let values = pieces.iter().map(|piece| match piece {
+                Piece::Text(text) => Some(text.expose_secret()),
+                Piece::Variable(name) => environment.get(name),
+            });
+            let value = values.collect::<Option<String>>()?;
+            Some(value.trim()).filter(|value| !value.is_empty()).map(SecretString::from)
+        })
+    }
+
+    fn variables(&self) -> impl Iterator<Item = &str> {
+        self.alternatives.iter().flatten().filter_map(|piece| match piece {
+            Piece::Variable(name) => Some(name.as_str()),
+            Piece::Text(_) => None,
+        })
+    }
+}
+
+fn misconfigured(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Configuration, message)
+}

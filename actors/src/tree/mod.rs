@@ -1,0 +1,315 @@
+//! The tree as its host sees it. Nothing is returned before the events behind it are on disk.
+
+mod builder;
+mod root;
+mod subscription;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures::Stream;
+use ractor::ActorRef;
+use relume_journal::Journal;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+
+pub use builder::TreeBuilder;
+pub use subscription::Update;
+
+use self::root::{Generation, Reload};
+use crate::kernel::{self, Kernel};
+use crate::runtime::{Stamp, blocking, index, stream_of};
+use crate::services::Services;
+use crate::session::{self, Command, Event, Session, Summary, history};
+use crate::{
+    Configuration, Environment, Error, ErrorKind, HistoryItem, Input, Inspector, Page, SessionInfo, Turn,
+};
+
+/// How many calls and subscriptions may be open at once. This is what bounds the actors' mailboxes.
+const MAX_CALLERS: usize = 4096;
+const MAX_ID_BYTES: usize = 64;
+const MAX_PAGE_ITEMS: usize = 1000;
+const MAX_PAGE_BYTES: usize = 4 << 20;
+
+/// A running tree of sessions and kernels on one folder. Clones share it.
+///
+/// Ids of sessions and inputs are the caller's to choose: 1 to 64 of `A-Z`, `a-z`, `0-9`, `_` and `-`.
+/// So a call that got no answer can always be made again.
+#[derive(Clone)]
+pub struct Tree(Arc<Inner>);
+
+struct Inner {
+    root: ActorRef<Reload>,
+    current: watch::Receiver<Result<Generation, Error>>,
+    services: Arc<Services>,
+    callers: Arc<Semaphore>,
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.root.stop(None);
+    }
+}
+
+impl Tree {
+    /// Begins to set up a tree that keeps its journal, sockets and output under `home`.
+    pub fn builder(home: impl Into<PathBuf>) -> TreeBuilder {
+        TreeBuilder::new(home.into())
+    }
+
+    /// Makes a session that works in `workspace`, an absolute path. Returns false if it was there already.
+    pub async fn create_session(&self, id: &str, workspace: &Path) -> Result<bool, Error> {
+        let invalid =
+            |problem: &str| Error::new(ErrorKind::Invalid, format!("the workspace {workspace:?} {problem}"));
+        if !workspace.is_absolute() {
+            return Err(invalid("is not an absolute path"));
+        }
+        session::check_workspace(workspace)?;
+        let resolved =
+            workspace.canonicalize().map_err(|error| invalid(&format!("cannot be opened: {error}")))?;
+        let workspace = resolved.to_str().ok_or_else(|| invalid("is not valid UTF-8"))?.to_owned();
+        self.tell(id, Command::Create { workspace }).await
+    }
+
+    /// Ends a session's turn and kernel, and removes it and its output files. Its events stay in the journal.
+    pub async fn delete_session(&self, id: &str) -> Result<(), Error> {
+        self.tell(id, Command::Delete).await?;
+        self.until(id, |session| (*session != Session::Disposing).then_some(())).await.map(drop)
+    }
+
+    /// Gives a session its client's environment: for provider keys, and for the next kernel that it starts.
+    /// Until then, and after a restart, it has this process's. A turn that is paused for want of a key goes on.
+    pub async fn set_environment(&self, id: &str, environment: Environment) -> Result<(), Error> {
+        summary(&self.enter(id)?.0.journal, id).await?;
+        self.0.services.set_environment(id, environment);
+        Ok(())
+    }
+
+    /// One session. Loads no actor and starts no kernel.
+    pub async fn session(&self, id: &str) -> Result<SessionInfo, Error> {
+        let (Generation { journal, .. }, _permit) = self.enter(id)?;
+        info(&journal, id).await
+    }
+
+    /// Up to `limit` sessions, the newest first, after the cursor of an earlier page.
+    pub async fn sessions(&self, after: Option<&str>, limit: usize) -> Result<Page<SessionInfo>, Error> {
+        let (Generation { journal, .. }, _permit) = self.generation()?;
+        let limit = limit.clamp(1, MAX_PAGE_ITEMS);
+        let after = format!("{}{}", Summary::LISTING, after.unwrap_or_default());
+        let listed = journal.index_entries(Summary::LISTING, &after, limit + 1).await?;
+        let next = listed.get(limit).map(|_| listed[limit - 1].0[Summary::LISTING.len()..].to_owned());
+        let ids: Vec<_> = listed.iter().take(limit).map(|(_, id)| String::from_utf8_lossy(id)).collect();
+        // Together, so that while others write, the reads share their waits for a sync.
+        let infos = futures::future::join_all(ids.iter().map(|id| info(&journal, id))).await;
+        let deleted_meanwhile =
+            |info: &Result<_, Error>| info.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+        Ok(Page {
+            items: infos.into_iter().filter(|info| !deleted_meanwhile(info)).collect::<Result<_, _>>()?,
+            next,
+        })
+    }
+
+    /// What a session has chosen in place of the settings.
+    pub async fn configuration(&self, id: &str) -> Result<Configuration, Error> {
+        Ok(summary(&self.enter(id)?.0.journal, id).await?.configuration)
+    }
+
+    /// Stores a changed [`configuration`](Self::configuration). Fails with [`ErrorKind::Stale`] if another
+    /// change came first.
+    pub async fn configure(&self, id: &str, configuration: Configuration) -> Result<(), Error> {
+        let Configuration { model, approval, version } = configuration;
+        if let Some(model) = &model {
+            self.0.services.settings()?.check_model(model)?;
+        }
+        self.tell(id, Command::Configure { model, approval, version }).await.map(drop)
+    }
+
+    /// Queues an input, and returns once it is durable. Returns false if that same input was there already.
+    pub async fn submit(&self, session: &str, id: &str, input: Input) -> Result<bool, Error> {
+        check_id(id)?;
+        self.tell(session, Command::Submit { id: id.to_owned(), input: input.checked()? }).await
+    }
+
+    /// What has become of an input so far.
+    pub async fn turn(&self, session: &str, input: &str) -> Result<Turn, Error> {
+        self.turn_when(session, input, |_| true).await
+    }
+
+    /// Waits until an input's turn has ended or needs the user.
+    pub async fn wait_for_turn(&self, session: &str, input: &str) -> Result<Turn, Error> {
+        self.turn_when(session, input, |turn| !turn.state.is_under_way()).await
+    }
+
+    /// Interrupts the running turn, or only the one of `input`, which may still be queued. Returns whether
+    /// there was anything to interrupt. A running cell is given time to stop, so the turn may end later.
+    pub async fn interrupt(&self, session: &str, input: Option<&str>) -> Result<bool, Error> {
+        self.tell(session, Command::Interrupt { input: input.map(str::to_owned) }).await
+    }
+
+    /// Lets a paused turn try to go on. Returns whether one was paused.
+    pub async fn resume(&self, session: &str) -> Result<bool, Error> {
+        self.tell(session, Command::Resume).await
+    }
+
+    /// Up to `limit` history items after the one numbered `after_seq`.
+    pub async fn history(&self, id: &str, after_seq: u64, limit: usize) -> Result<Page<HistoryItem>, Error> {
+        let (Generation { journal, .. }, _permit) = self.enter(id)?;
+        let after_seq = after_seq.max(summary(&journal, id).await?.created.seq);
+        let stream = stream_of::<Session>(id);
+        blocking(move || read_history(&journal, &stream, after_seq, limit.clamp(1, MAX_PAGE_ITEMS))).await?
+    }
+
+    /// The history after `after_seq`, and then all that happens, with no item missed or repeated.
+    ///
+    /// The stream ends when the session is deleted, or the tree shuts down or reloads. Subscribe again from
+    /// the last item's number.
+    pub async fn subscribe(
+        &self,
+        id: &str,
+        after_seq: u64,
+    ) -> Result<impl Stream<Item = Update> + Send + use<>, Error> {
+        let (Generation { journal, .. }, permit) = self.enter(id)?;
+        let signals = self.0.services.live.subscribe(id);
+        let after_seq = after_seq.max(summary(&journal, id).await?.created.seq);
+        Ok(subscription::updates(journal, stream_of::<Session>(id), after_seq, signals, permit))
+    }
+
+    /// A reader of this tree's journal.
+    pub fn inspector(&self) -> Result<Inspector, Error> {
+        Ok(Inspector::of(self.generation()?.0.journal))
+    }
+
+    /// Stops the actors and closes the journal. Kernels run on, and the next tree on this folder attaches to them.
+    pub async fn shut_down(&self) {
+        let _ = self.0.root.stop_and_wait(None, None).await;
+    }
+
+    /// Ends every kernel, and then shuts down.
+    pub async fn shut_down_with_children(&self) -> Result<(), Error> {
+        let ended = self.end_children().await;
+        self.shut_down().await;
+        ended
+    }
+
+    async fn end_children(&self) -> Result<(), Error> {
+        let Generation { journal, sessions, kernels } = self.0.current.borrow().clone()?;
+        // First, or a turn would start another kernel for its next cell.
+        sessions.stop().await;
+        let end = async |id: &String| {
+            kernels.tell(id, kernel::Command::Stop).await?;
+            kernels.until(id, |kernel| kernel.has_no_process().then_some(())).await.map(drop)
+        };
+        let ids = index::busy::<Kernel>(&journal).await?;
+        futures::future::join_all(ids.iter().map(|id| end(id))).await.into_iter().collect()
+    }
+
+    async fn turn_when(&self, id: &str, input: &str, is_ready: fn(&Turn) -> bool) -> Result<Turn, Error> {
+        check_id(input)?;
+        let (session_id, input) = (id.to_owned(), input.to_owned());
+        let (turn, journal) = self
+            .until(id, move |session| match session.open().map(|open| open.turn_of(&input)) {
+                None => Some(Err(no_session(&session_id))),
+                Some(None) => {
+                    Some(Err(Error::new(ErrorKind::NotFound, format!("there is no input {input}"))))
+                }
+                Some(Some(turn)) => is_ready(&turn).then_some(Ok(turn)),
+            })
+            .await?;
+        let turn = turn?;
+        let Some(ended_seq) = turn.before_seq else { return Ok(turn) };
+        let records = journal.read(&stream_of::<Session>(id), ended_seq - 1, 1)?;
+        match records.first().map(|record| record.decode()).transpose()? {
+            Some(Event::TurnEnded { outcome, output, usage, .. }) => {
+                Ok(turn.ended_with(outcome, output, usage))
+            }
+            _ => Err(Error::new(
+                ErrorKind::Internal,
+                format!("event {ended_seq} of session {id} does not end a turn"),
+            )),
+        }
+    }
+
+    async fn tell(&self, id: &str, command: Command) -> Result<bool, Error> {
+        let (generation, _permit) = self.enter(id)?;
+        let told = generation.sessions.tell(id, command).await;
+        let told = told.map_err(|error| if error == session::absent() { no_session(id) } else { error })?;
+        generation.journal.sync(told.position).await?;
+        Ok(told.changed)
+    }
+
+    async fn until<T: Send + 'static>(
+        &self,
+        id: &str,
+        question: impl Fn(&Session) -> Option<T> + Send + Sync + 'static,
+    ) -> Result<(T, Journal), Error> {
+        let (generation, _permit) = self.enter(id)?;
+        let (answer, position) = generation.sessions.until(id, question).await?;
+        generation.journal.sync(position).await?;
+        Ok((answer, generation.journal))
+    }
+
+    fn enter(&self, id: &str) -> Result<(Generation, OwnedSemaphorePermit), Error> {
+        check_id(id)?;
+        self.generation()
+    }
+
+    fn generation(&self) -> Result<(Generation, OwnedSemaphorePermit), Error> {
+        let busy =
+            |_| Error::new(ErrorKind::Busy, format!("{MAX_CALLERS} requests are open, which is the limit"));
+        let permit = self.0.callers.clone().try_acquire_owned().map_err(busy)?;
+        Ok((self.0.current.borrow().clone()?, permit))
+    }
+}
+
+async fn summary(journal: &Journal, id: &str) -> Result<Summary, Error> {
+    index::get(journal, &Summary::key(id)).await?.ok_or_else(|| no_session(id))
+}
+
+async fn info(journal: &Journal, id: &str) -> Result<SessionInfo, Error> {
+    let kernel_key = kernel::Summary::key(id);
+    let (session, kernel) = futures::try_join!(summary(journal, id), index::get(journal, &kernel_key))?;
+    Ok(session.into_info(id.to_owned(), kernel.unwrap_or_default()))
+}
+
+fn read_history(
+    journal: &Journal,
+    stream: &str,
+    mut after_seq: u64,
+    limit: usize,
+) -> Result<Page<HistoryItem>, Error> {
+    let (mut items, mut bytes) = (Vec::<HistoryItem>::new(), 0);
+    loop {
+        let records = journal.read(stream, after_seq, limit + 8)?;
+        if records.is_empty() {
+            return Ok(Page { items, next: None });
+        }
+        for record in records {
+            after_seq = record.seq;
+            let Some(item) =
+                history::item_of(record.decode()?, Stamp { seq: record.seq, time_ms: record.time_ms })
+            else {
+                continue;
+            };
+            if items.len() == limit || bytes > MAX_PAGE_BYTES {
+                return Ok(Page { next: items.last().map(|last| last.seq.to_string()), items });
+            }
+            bytes += record.payload.len();
+            items.push(item);
+        }
+    }
+}
+
+fn check_id(id: &str) -> Result<(), Error> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-';
+    if (1..=MAX_ID_BYTES).contains(&id.len()) && id.bytes().all(is_allowed) {
+        return Ok(());
+    }
+    let shown: String = id.chars().take(MAX_ID_BYTES + 1).collect();
+    Err(Error::new(
+        ErrorKind::Invalid,
+        format!("the id {shown:?} is not 1 to {MAX_ID_BYTES} of A-Z, a-z, 0-9, _ and -"),
+    ))
+}
+
+fn no_session(id: &str) -> Error {
+    Error::new(ErrorKind::NotFound, format!("there is no session {id}"))
+}

@@ -1,0 +1,151 @@
+//! The top of the tree. After a failed commit no actor knows what was stored, so it reloads them all.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ractor::{Actor, ActorProcessingErr, ActorRef, SupervisionEvent};
+use relume_journal::Journal;
+use tokio::sync::watch;
+
+use crate::kernel::{Kernel, KernelRunner};
+use crate::runtime::{Entities, TaskGuard, blocking, index};
+use crate::services::Services;
+use crate::session::{Session, SessionRunner};
+use crate::{Error, ErrorKind};
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+const INDEXERS: &[index::Indexer] = &[index::indexer::<Session>, index::indexer::<Kernel>];
+
+/// One opening of the journal, and the actors that were loaded from it.
+#[derive(Clone)]
+pub struct Generation {
+    pub journal: Journal,
+    pub sessions: Entities<Session>,
+    pub kernels: Entities<Kernel>,
+}
+
+pub struct Root {
+    pub services: Arc<Services>,
+    pub current: watch::Sender<Result<Generation, Error>>,
+    /// False for a tree that is opened only to end its children.
+    pub wakes_sessions: bool,
+}
+
+pub struct Reload;
+
+pub struct Watching {
+    journal: Journal,
+    _watcher: Option<TaskGuard>,
+}
+
+impl Root {
+    pub async fn start(self, journal: Journal) -> Result<ActorRef<Reload>, Error> {
+        let current = self.current.clone();
+        match Actor::spawn(None, self, journal).await {
+            Ok((root, _)) => Ok(root),
+            Err(failure) => {
+                let cause = current.borrow().as_ref().err().cloned();
+                Err(cause.unwrap_or_else(|| Error::new(ErrorKind::Internal, failure.to_string())))
+            }
+        }
+    }
+
+    async fn load(&self, me: &ActorRef<Reload>, journal: Journal) -> Result<Watching, Error> {
+        let writable = journal.writable();
+        if writable.is_ok() {
+            index::ensure(&journal, INDEXERS).await?;
+        }
+        let kernels =
+            Entities::start::<KernelRunner>(&journal, self.services.clone(), Some(me.get_cell())).await?;
+        let shared = (self.services.clone(), kernels.clone());
+        let sessions = Entities::start::<SessionRunner>(&journal, shared, Some(me.get_cell())).await?;
+        let generation = Generation { journal: journal.clone(), sessions, kernels };
+        let _ = self.current.send_replace(Ok(generation.clone()));
+        if writable.is_ok() {
+            generation.kernels.wake_busy(&journal).await?;
+            if self.wakes_sessions {
+                generation.sessions.wake_busy(&journal).await?;
+            }
+        }
+        let (me, watched) = (me.clone(), journal.clone());
+        let watcher = TaskGuard::spawn(async move {
+            match writable {
+                Ok(()) => drop(watched.ended().await),
+                Err(_) => tokio::time::sleep(RETRY_AFTER).await,
+            }
+            let _ = me.send_message(Reload);
+        });
+        Ok(Watching { journal, _watcher: Some(watcher) })
+    }
+
+    async fn unload(&self, reason: Error) {
+        if let Ok(generation) = self.current.send_replace(Err(reason)) {
+            generation.sessions.stop().await;
+            generation.kernels.stop().await;
+        }
+        self.services.live.close();
+    }
+}
+
+impl Actor for Root {
+    type Msg = Reload;
+    type State = Watching;
+    type Arguments = Journal;
+
+    async fn pre_start(
+        &self,
+        me: ActorRef<Reload>,
+        journal: Journal,
+    ) -> Result<Watching, ActorProcessingErr> {
+        let loaded = self.load(&me, journal).await;
+        if let Err(error) = &loaded {
+            self.unload(error.clone()).await;
+        }
+        Ok(loaded?)
+    }
+
+    async fn handle(
+        &self,
+        me: ActorRef<Reload>,
+        _: Reload,
+        state: &mut Watching,
+    ) -> Result<(), ActorProcessingErr> {
+        self.unload(state.journal.writable().err().map_or_else(Error::unavailable, Error::from)).await;
+        let old = state.journal.clone();
+        let reloaded = async { self.load(&me, blocking(move || old.reopen()).await??).await };
+        match reloaded.await {
+            Ok(watching) => {
+                if watching.journal.writable().is_ok() {
+                    tracing::info!("the journal takes writes again, and every actor is reloaded");
+                }
+                *state = watching;
+            }
+            Err(error) => {
+                tracing::error!(%error, "the journal cannot be opened again yet");
+                self.unload(error).await;
+                state._watcher = None;
+                me.send_after(RETRY_AFTER, || Reload);
+            }
+        }
+        Ok(())
+    }
+
+    async fn handle_supervisor_evt(
+        &self,
+        me: ActorRef<Reload>,
+        event: SupervisionEvent,
+        _: &mut Watching,
+    ) -> Result<(), ActorProcessingErr> {
+        if let SupervisionEvent::ActorFailed(_, cause) = event {
+            tracing::error!(%cause, "a supervisor failed");
+            me.send_message(Reload)?;
+        }
+        Ok(())
+    }
+
+    async fn post_stop(&self, _: ActorRef<Reload>, state: &mut Watching) -> Result<(), ActorProcessingErr> {
+        self.unload(Error::unavailable()).await;
+        let journal = state.journal.clone();
+        Ok(blocking(move || journal.close()).await?)
+    }
+}

@@ -1,0 +1,159 @@
+//! Joins a session's stored history and its live signals into one ordered stream.
+
+use std::collections::VecDeque;
+
+use futures::Stream;
+use relume_journal::Journal;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::broadcast::Receiver;
+use tokio::sync::broadcast::error::RecvError;
+
+use crate::live::Signal;
+use crate::model::Chunk;
+use crate::runtime::Stamp;
+use crate::session::{Event, history};
+use crate::{Error, HistoryItem, ItemKind};
+
+const PAGE_RECORDS: u64 = 64;
+
+/// What a subscriber is told. Only items are durable; the rest shows an item while it forms.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Update {
+    /// The next item of the history. It replaces the deltas that led to it.
+    Item(Box<HistoryItem>),
+    /// More of the model's text.
+    Text(String),
+    /// More of the model's reasoning.
+    Reasoning(String),
+    /// The text and reasoning since the last item came to nothing. Drop them.
+    Discard,
+    /// More output of a running call. A flood is thinned, and what is printed with no daemon is not sent.
+    Output {
+        /// The `seq` of the call's item.
+        call: u64,
+        /// What it printed.
+        text: String,
+    },
+}
+
+struct Subscription {
+    journal: Journal,
+    stream: String,
+    signals: Receiver<Signal>,
+    ready: VecDeque<Update>,
+    read_through: u64,
+    /// How far to read before the next signal is taken. At the start, and after a lag, to the end.
+    wanted_through: u64,
+    last_item: u64,
+    last_finished_call: u64,
+    has_deltas: bool,
+    deleted: bool,
+    _permit: OwnedSemaphorePermit,
+}
+
+pub fn updates(
+    journal: Journal,
+    stream: String,
+    after_seq: u64,
+    signals: Receiver<Signal>,
+    permit: OwnedSemaphorePermit,
+) -> impl Stream<Item = Update> + Send {
+    let subscription = Subscription {
+        journal,
+        stream,
+        signals,
+        ready: VecDeque::new(),
+        read_through: after_seq,
+        wanted_through: u64::MAX,
+        last_item: 0,
+        last_finished_call: 0,
+        has_deltas: false,
+        deleted: false,
+        _permit: permit,
+    };
+    futures::stream::unfold(subscription, |mut subscription| async move {
+        let next =
+            subscription.next().await.inspect_err(|error| tracing::warn!(%error, "a subscription ended"));
+        Some((next.ok()??, subscription))
+    })
+}
+
+impl Subscription {
+    async fn next(&mut self) -> Result<Option<Update>, Error> {
+        while self.ready.is_empty() && !self.deleted {
+            if self.read_through < self.wanted_through {
+                self.read_page()?;
+                tokio::task::consume_budget().await;
+                continue;
+            }
+            match self.signals.recv().await {
+                Ok(signal) => self.take(signal).await?,
+                Err(RecvError::Lagged(_)) => {
+                    self.discard();
+                    self.journal.sync_all().await?;
+                    self.wanted_through = u64::MAX;
+                }
+                Err(RecvError::Closed) => break,
+            }
+        }
+        Ok(self.ready.pop_front())
+    }
+
+    /// A delta is dropped if catching up has already delivered the item that it led to.
+    async fn take(&mut self, signal: Signal) -> Result<(), Error> {
+        match signal {
+            Signal::Appended { seq, position } => {
+                self.journal.synced(position).await?;
+                self.wanted_through = seq;
+            }
+            Signal::Chunk { since, chunk } if since >= self.last_item => {
+                self.has_deltas = true;
+                self.ready.push_back(match chunk {
+                    Chunk::Text(text) => Update::Text(text),
+                    Chunk::Reasoning(text) => Update::Reasoning(text),
+                });
+            }
+            Signal::Output { call, text } if call > self.last_finished_call => {
+                self.ready.push_back(Update::Output { call, text });
+            }
+            Signal::Discard => self.discard(),
+            Signal::Chunk { .. } | Signal::Output { .. } => {}
+        }
+        Ok(())
+    }
+
+    fn read_page(&mut self) -> Result<(), Error> {
+        let limit = PAGE_RECORDS.min(self.wanted_through - self.read_through);
+        let records = self.journal.read(&self.stream, self.read_through, limit as usize)?;
+        if records.is_empty() {
+            self.wanted_through = self.read_through;
+        }
+        for record in records {
+            self.read_through = record.seq;
+            let event = record.decode()?;
+            if event == Event::Deleted {
+                self.deleted = true;
+                break;
+            }
+            let Some(item) = history::item_of(event, Stamp { seq: record.seq, time_ms: record.time_ms })
+            else {
+                continue;
+            };
+            match item.kind {
+                ItemKind::Notice => self.discard(),
+                ItemKind::ToolResult => self.last_finished_call = item.call.unwrap_or_default(),
+                ItemKind::User | ItemKind::Assistant | ItemKind::ToolCall => {}
+            }
+            (self.last_item, self.has_deltas) = (item.seq, false);
+            self.ready.push_back(Update::Item(Box::new(item)));
+        }
+        Ok(())
+    }
+
+    fn discard(&mut self) {
+        if std::mem::take(&mut self.has_deltas) {
+            self.ready.push_back(Update::Discard);
+        }
+    }
+}
