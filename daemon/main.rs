@@ -1,1 +1,66 @@
-fn main() {}
+//! The `relume` binary: the daemon, its command-line client, and the keeper.
+
+mod args;
+mod client;
+mod commands;
+mod config;
+mod exit;
+mod home;
+mod server;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::args::{Args, Command, DaemonCommand, JournalCommand};
+use crate::client::Client;
+use crate::commands::{daemon, demo, doctor, dump, login, sessions, turn};
+use crate::home::Home;
+
+fn main() -> ExitCode {
+    relume_actors::run_keeper_if_asked();
+    match run(Args::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => exit::report(&error),
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    let mut runtime = match command {
+        Command::Daemon(DaemonCommand::Run { .. }) => server::runtime(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let runtime = runtime.enable_all().build()?;
+    let outcome = runtime.block_on(dispatch(command));
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn dispatch(command: Command) -> anyhow::Result<()> {
+    let client = || Client::new(Home::locate()?);
+    match command {
+        Command::Run(args) => turn::run(&client()?, args).await,
+        Command::Exec(args) => turn::exec(&client()?, args).await,
+        Command::Ls(args) => sessions::list(&client()?, args).await,
+        Command::History { id, json } => sessions::history(&client()?, &id, json).await,
+        Command::Interrupt { id } => sessions::interrupt(&client()?, &id).await,
+        Command::Resume { id } => sessions::resume(&client()?, &id).await,
+        Command::Rm { ids } => sessions::remove(&client()?, &ids).await,
+        Command::Daemon(DaemonCommand::Run { detached }) => server::run(Home::locate()?, detached).await,
+        Command::Daemon(DaemonCommand::Start) => daemon::start(&client()?).await,
+        Command::Daemon(DaemonCommand::Stop { all }) => daemon::stop(&client()?, all).await,
+        Command::Daemon(DaemonCommand::Restart) => daemon::restart(&client()?).await,
+        Command::Daemon(DaemonCommand::Status { json }) => daemon::status(&client()?, json).await,
+        Command::Journal(JournalCommand::Dump(args)) => dump::dump(&client()?, args).await,
+        Command::Login { provider } => login::login(&Home::locate()?, provider),
+        Command::Doctor => doctor::doctor(&client()?).await,
+        Command::Demo => demo::demo().await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "relume", &mut script);
+            terminal::print(&String::from_utf8_lossy(&script));
+            Ok(())
+        }
+    }
+}

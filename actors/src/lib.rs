@@ -46,4 +46,4 @@ pub use session::view::{
 };
 pub use session::{Approval, FailureCode};
 pub use settings::{Provider, Secret, Settings};
-pub use tree::{Tree, TreeBuilder, Update};
+pub use tree::{Tree, TreeBuilder, Update, check_id};

@@ -227,8 +227,7 @@ impl Turn {
     }
 
     pub(super) fn fail(&self, code: FailureCode, error: String) -> Vec<Event> {
-        let notice = Event::Noticed { text: format!("The turn failed: {error}"), for_model: false };
-        vec![notice, self.end(Outcome::Failed { code, error }, None)]
+        vec![self.end(Outcome::Failed { code, error }, None)]
     }
 
     fn end(&self, outcome: Outcome, output: Option<String>) -> Event {

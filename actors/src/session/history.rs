@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::view::timestamp;
-use super::{Event, tools};
+use super::{Event, FailureCode, Outcome, tools};
 use crate::runtime::Stamp;
 
 /// One thing that happened in a session.
@@ -36,7 +36,7 @@ pub struct HistoryItem {
     /// A call's arguments as the model wrote them, which may not be valid JSON.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arguments: Option<String>,
-    /// On a result: one line, if the call failed.
+    /// On a result: one line, if the call failed. On a notice: why the turn failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     /// A result's images.
@@ -120,6 +120,10 @@ pub(crate) fn item_of(event: Event, stamp: Stamp) -> Option<HistoryItem> {
             notice(format!("Trying again without earlier reasoning. {error}"))
         }
         Event::ImagesDropped { error } => notice(format!("Trying again without images. {error}")),
+        // A cell's failure is in its result.
+        Event::TurnEnded { outcome: Outcome::Failed { code, error }, .. } if code != FailureCode::Cell => {
+            HistoryItem { error: Some(error.clone()), ..notice(format!("The turn failed: {error}")) }
+        }
         Event::Created { .. }
         | Event::Configured { .. }
         | Event::InputAccepted { .. }

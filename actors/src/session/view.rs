@@ -175,8 +175,8 @@ pub struct Turn {
     pub usage: TokenUsage,
     /// Its history items come after this number.
     pub after_seq: u64,
-    /// Once it has ended, they come before this one.
-    pub before_seq: Option<u64>,
+    /// Once it has ended, they go up to this one.
+    pub end_seq: Option<u64>,
 }
 
 /// The states of a turn.
@@ -296,7 +296,7 @@ impl Summary {
 }
 
 impl Open {
-    /// An ended turn's outcome is not in the state. [`Turn::ended_with`] adds it from the event at `before_seq`.
+    /// An ended turn's outcome is not in the state. [`Turn::ended_with`] adds it from the event at `end_seq`.
     pub(crate) fn turn_of(&self, input: &str) -> Option<Turn> {
         let accepted = self.inputs.get(input)?;
         let running = self.turn.as_ref().filter(|turn| turn.inputs().any(|id| id == input));
@@ -312,7 +312,7 @@ impl Open {
             error_code: None,
             usage: running.map(|turn| turn.usage.into()).unwrap_or_default(),
             after_seq: accepted.seq,
-            before_seq: accepted.ended_seq,
+            end_seq: accepted.ended_seq,
         })
     }
 }

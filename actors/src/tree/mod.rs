@@ -215,7 +215,7 @@ impl Tree {
             })
             .await?;
         let turn = turn?;
-        let Some(ended_seq) = turn.before_seq else { return Ok(turn) };
+        let Some(ended_seq) = turn.end_seq else { return Ok(turn) };
         let records = journal.read(&stream_of::<Session>(id), ended_seq - 1, 1)?;
         match records.first().map(|record| record.decode()).transpose()? {
             Some(Event::TurnEnded { outcome, output, usage, .. }) => {
@@ -298,7 +298,8 @@ fn read_history(
     }
 }
 
-fn check_id(id: &str) -> Result<(), Error> {
+/// Checks that `id` can name a session or an input.
+pub fn check_id(id: &str) -> Result<(), Error> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-';
     if (1..=MAX_ID_BYTES).contains(&id.len()) && id.bytes().all(is_allowed) {
         return Ok(());

@@ -1,0 +1,164 @@
+//! The command line. The comments here are its help.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+use crate::commands::dump::Since;
+
+/// A coding agent that finishes its turn after kill -9.
+#[derive(Parser)]
+#[command(name = "relume", version, after_help = "New here? `relume demo` needs no key and no network.")]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Give the agent a task, and print its answer
+    Run(RunArgs),
+    /// Run Python in a session's kernel, with no model
+    Exec(ExecArgs),
+    /// List sessions, the newest first
+    Ls(ListArgs),
+    /// Show all that was said and done in a session
+    History {
+        id: String,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Interrupt a session's running turn
+    Interrupt { id: String },
+    /// Let a paused turn go on, with this shell's environment
+    Resume { id: String },
+    /// Delete sessions, and end their kernels
+    Rm {
+        #[arg(required = true)]
+        ids: Vec<String>,
+    },
+    /// Start, stop or check the daemon
+    #[command(subcommand)]
+    Daemon(DaemonCommand),
+    /// Inspect the journal
+    #[command(subcommand)]
+    Journal(JournalCommand),
+    /// Store a provider's API key, read from the terminal or from stdin
+    Login { provider: Option<String> },
+    /// Check the set-up, and say how to mend it
+    Doctor,
+    /// Kill a daemon in mid-cell and watch the turn finish, with a scripted model
+    Demo,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(clap::Args)]
+pub struct SessionArgs {
+    /// The session to use, made if it is new
+    #[arg(long, short, value_name = "ID")]
+    pub session: Option<String>,
+    /// A new session's folder [default: the current one]
+    #[arg(long, short, value_name = "DIR")]
+    pub workspace: Option<PathBuf>,
+    /// Print the turn as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub session: SessionArgs,
+    /// The session's model from now on, as provider/model
+    #[arg(long, short, value_name = "M")]
+    pub model: Option<String>,
+    /// Record that the session's tool calls need no approval
+    #[arg(long)]
+    pub auto: bool,
+    /// Refused: this version has no sandbox
+    #[arg(long, hide = true)]
+    pub sandbox: bool,
+    /// Join the session's running turn at its next step, rather than wait for it to end
+    #[arg(long, requires = "session")]
+    pub steer: bool,
+    /// Print the session's id and return at once
+    #[arg(long)]
+    pub detach: bool,
+    /// The task, or - to read it from stdin
+    pub prompt: String,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "With no --session, each folder has one session for its cells, so variables last.")]
+pub struct ExecArgs {
+    #[command(flatten)]
+    pub session: SessionArgs,
+    /// Interrupt the cell after this long [default: never]
+    #[arg(long, value_name = "MS")]
+    pub timeout_ms: Option<u64>,
+    /// The cell, or - to read it from stdin
+    pub code: String,
+}
+
+#[derive(clap::Args)]
+pub struct ListArgs {
+    /// List every session, not only the newest 100
+    #[arg(long)]
+    pub all: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum DaemonCommand {
+    /// Run it in the foreground
+    Run {
+        /// Leave the terminal's session, and close stderr once ready
+        #[arg(long, hide = true)]
+        detached: bool,
+    },
+    /// Start it in the background, unless it runs
+    Start,
+    /// Stop it. Kernels run on, and turns go on at the next start
+    Stop {
+        /// End the kernels too
+        #[arg(long)]
+        all: bool,
+    },
+    /// Stop it and start this binary in its place
+    Restart,
+    /// Say whether it runs. Exits 1 if not
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum JournalCommand {
+    /// Print events as a timeline, with the daemon up or down
+    Dump(DumpArgs),
+}
+
+#[derive(clap::Args)]
+pub struct DumpArgs {
+    /// Only this stream, such as session/ID, or this kind of stream, such as kernel. May be repeated
+    #[arg(long, value_name = "S")]
+    pub stream: Vec<String>,
+    /// Only events of this type, such as tool_called. May be repeated
+    #[arg(long = "type", value_name = "T")]
+    pub kind: Vec<String>,
+    /// From a position (120), an age (15m, 2h, 3d), or a date or time (2030-01-31, 2030-01-31T09:00)
+    #[arg(long, value_name = "X")]
+    pub since: Option<Since>,
+    /// Keep printing new events, across restarts of the daemon
+    #[arg(long, short)]
+    pub follow: bool,
+    /// Print JSON lines, with nothing cut
+    #[arg(long)]
+    pub json: bool,
+}

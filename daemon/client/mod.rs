@@ -1,0 +1,215 @@
+//! The command line's side of the HTTP API. It starts the daemon, and rides out its crashes.
+
+mod launch;
+mod updates;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use relume_actors::Environment;
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::home::{Address, Home, Presence};
+use crate::server::Problem;
+use crate::terminal::{self, Style};
+
+pub const CHECK_EVERY: Duration = Duration::from_millis(10);
+/// How long a daemon may hold its lock and not answer.
+const ANSWER_DEADLINE: Duration = Duration::from_secs(60);
+/// How long a stopped daemon is given to come back, as it does on `daemon restart`.
+const RESTART_GRACE: Duration = Duration::from_secs(2);
+const MOST_STARTS_WITH_NO_ANSWER: u32 = 20;
+
+pub struct Client {
+    pub home: Home,
+    http: reqwest::Client,
+    /// The daemon that answered last.
+    answered_by: Cell<Option<u32>>,
+    /// The session that has this process's environment, which every new daemon must be given again.
+    attached: RefCell<Option<String>>,
+    /// Held while looking for the daemon, so that two waiting requests do not both start one.
+    finding: tokio::sync::Mutex<()>,
+}
+
+/// The daemon's answer to a request that it would not or could not carry out.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.detail)]
+pub struct Refusal(Problem);
+
+impl Refusal {
+    pub fn is_usage(&self) -> bool {
+        ["invalid_request", "too_large", "configuration", "conflict"].contains(&self.0.code.as_str())
+    }
+
+    pub fn has_code(error: &anyhow::Error, code: &str) -> bool {
+        error.downcast_ref::<Self>().is_some_and(|refusal| refusal.0.code == code)
+    }
+}
+
+impl Client {
+    pub fn new(home: Home) -> anyhow::Result<Self> {
+        // reqwest wants TLS set up, though only loopback is spoken to.
+        #[allow(deprecated)]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+        Ok(Self {
+            home,
+            http,
+            answered_by: Cell::default(),
+            attached: RefCell::default(),
+            finding: Default::default(),
+        })
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
+        self.json(Method::GET, path, |request| request).await
+    }
+
+    pub async fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: &impl Serialize,
+    ) -> anyhow::Result<T> {
+        self.json(method, path, |request| request.json(body)).await
+    }
+
+    /// Makes a request, again and again if the daemon dies under it. An empty answer reads as null.
+    pub async fn json<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        complete: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> anyhow::Result<T> {
+        loop {
+            if let Ok(bytes) = self.respond(method.clone(), path, &complete).await?.bytes().await {
+                let json = if bytes.is_empty() { b"null".as_slice() } else { &bytes };
+                return serde_json::from_slice(json)
+                    .context("the daemon is of another version; run `relume daemon restart`");
+            }
+        }
+    }
+
+    /// Gives `session` this process's environment, now and after each restart of the daemon.
+    pub async fn attach(&self, session: &str) -> anyhow::Result<()> {
+        self.send::<()>(Method::PUT, &format!("{}/environment", session_path(session)?), &variables())
+            .await?;
+        self.attached.replace(Some(session.to_owned()));
+        Ok(())
+    }
+
+    /// One try at a daemon that is known to be up. It starts none, and gives `None` if that one is gone.
+    pub async fn ask_once(
+        &self,
+        address: &Address,
+        method: Method,
+        path: &str,
+    ) -> anyhow::Result<Option<Response>> {
+        checked(self.request(address, method, path)).await
+    }
+
+    async fn respond(
+        &self,
+        method: Method,
+        path: &str,
+        complete: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> anyhow::Result<Response> {
+        let mut silent_since = None;
+        let mut starts = 0;
+        loop {
+            let address = self.find_daemon(&mut starts).await?;
+            if self.greet(&address).await? {
+                match checked(complete(self.request(&address, method.clone(), path))).await? {
+                    Some(response) => return Ok(response),
+                    None if silent_since.get_or_insert_with(Instant::now).elapsed() > ANSWER_DEADLINE => {
+                        bail!("the daemon (pid {}) does not answer; see {}", address.pid, self.log_path());
+                    }
+                    None => {}
+                }
+            }
+            tokio::time::sleep(CHECK_EVERY).await;
+        }
+    }
+
+    /// Gives a daemon that is new to this client what the last one had in memory. False if it died meanwhile.
+    async fn greet(&self, address: &Address) -> anyhow::Result<bool> {
+        let attached = self.attached.borrow().clone().filter(|_| self.answered_by.get() != Some(address.pid));
+        if let Some(session) = attached {
+            let request =
+                self.request(address, Method::PUT, &format!("{}/environment", session_path(&session)?));
+            if checked(request.json(&variables())).await?.is_none() {
+                return Ok(false);
+            }
+        }
+        self.answered_by.set(Some(address.pid));
+        Ok(true)
+    }
+
+    async fn find_daemon(&self, starts: &mut u32) -> anyhow::Result<Address> {
+        let _finding = self.finding.lock().await;
+        let is_waiting = self.answered_by.get().is_some();
+        let (began, mut down_since) = (Instant::now(), None);
+        loop {
+            match self.home.presence() {
+                Presence::Up(address) => return Ok(address),
+                Presence::Locked if began.elapsed() > ANSWER_DEADLINE => {
+                    bail!("a daemon holds the lock but is not ready; see {}", self.log_path());
+                }
+                Presence::Locked => down_since = None,
+                Presence::Down if is_waiting && self.home.was_stopped() => {
+                    if down_since.get_or_insert_with(Instant::now).elapsed() > RESTART_GRACE {
+                        bail!("the daemon was stopped; its work goes on at `relume daemon start`");
+                    }
+                }
+                Presence::Down if *starts == MOST_STARTS_WITH_NO_ANSWER => {
+                    bail!("the daemon keeps dying; see {}", self.log_path());
+                }
+                Presence::Down => {
+                    if is_waiting && *starts == 0 {
+                        terminal::note(
+                            Style::Warning,
+                            "The daemon died. Starting it again; nothing is lost.",
+                        );
+                    }
+                    *starts += 1;
+                    launch::start_daemon(&self.home).await?;
+                    continue;
+                }
+            }
+            tokio::time::sleep(CHECK_EVERY).await;
+        }
+    }
+
+    fn request(&self, address: &Address, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}{path}", address.url)).bearer_auth(&address.token)
+    }
+
+    pub fn log_path(&self) -> String {
+        self.home.file("logs/daemon.log").display().to_string()
+    }
+}
+
+/// A session's route. The id is checked here too, since one such as `..` would change what the path means.
+pub fn session_path(id: &str) -> anyhow::Result<String> {
+    relume_actors::check_id(id).map_err(crate::exit::usage)?;
+    Ok(format!("/sessions/{id}"))
+}
+
+/// `None` if the daemon is gone or going.
+async fn checked(request: RequestBuilder) -> anyhow::Result<Option<Response>> {
+    match request.send().await {
+        Err(error) if error.is_builder() => Err(error.into()),
+        Err(_) => Ok(None),
+        Ok(response) if response.status() == StatusCode::SERVICE_UNAVAILABLE => Ok(None),
+        Ok(response) if response.status().is_success() => Ok(Some(response)),
+        Ok(response) => response.json().await.map_or(Ok(None), |problem| Err(Refusal(problem).into())),
+    }
+}
+
+fn variables() -> BTreeMap<String, String> {
+    Environment::current().iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+}

@@ -1,0 +1,138 @@
+//! `ls`, `history`, `interrupt`, `resume` and `rm`.
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use relume_actors::{HistoryItem, ItemKind, Page, SessionInfo};
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::args::ListArgs;
+use crate::client::{Client, Refusal, session_path};
+use crate::exit::Exit;
+use crate::terminal::{self, Style};
+
+pub async fn list(client: &Client, args: ListArgs) -> anyhow::Result<()> {
+    let mut page: Page<Value> = client.get("/sessions").await?;
+    while let Some(after) = page.next.take_if(|_| args.all) {
+        let more: Page<Value> = client.get(&format!("/sessions?limit=1000&after={after}")).await?;
+        page.items.extend(more.items);
+        page.next = more.next;
+    }
+    if args.json {
+        return Ok(terminal::print_json(&page)?);
+    }
+    if page.items.is_empty() {
+        terminal::note(Style::Faint, "No sessions yet. Start one with `relume run \"your task\"`.");
+        return Ok(());
+    }
+    let mut rows = vec![["ID", "STATE", "KERNEL", "UPDATED", "WORKSPACE", "TITLE"].map(String::from)];
+    for item in &page.items {
+        let session = SessionInfo::deserialize(item)?;
+        let word = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        rows.push([
+            session.id,
+            word(&item["state"]),
+            word(&item["kernel"]["state"]),
+            local_time(session.updated, "%F %H:%M"),
+            terminal::clipped(&session.workspace.to_string_lossy(), 200),
+            terminal::clipped(&session.title.unwrap_or_default(), 50),
+        ]);
+    }
+    let widths: [usize; 6] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    for (index, row) in rows.iter().enumerate() {
+        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        terminal::print_line(
+            if index == 0 { Style::Strong } else { Style::Plain },
+            cells.join("  ").trim_end(),
+        );
+    }
+    if page.next.is_some() {
+        terminal::note(Style::Faint, "There are older sessions; --all lists them too.");
+    }
+    Ok(())
+}
+
+pub async fn history(client: &Client, id: &str, json: bool) -> anyhow::Result<()> {
+    if !json {
+        return each_history_item(client, id, 0, None, print_item).await;
+    }
+    let mut items = Vec::new();
+    each_history_item(client, id, 0, None, |item| items.push(item)).await?;
+    Ok(terminal::print_json(&Page { items, next: None })?)
+}
+
+pub async fn each_history_item(
+    client: &Client,
+    id: &str,
+    after_seq: u64,
+    end_seq: Option<u64>,
+    mut visit: impl FnMut(HistoryItem),
+) -> anyhow::Result<()> {
+    let mut after = Some(after_seq.to_string());
+    while let Some(cursor) = after {
+        let page: Page<HistoryItem> =
+            client.get(&format!("{}/history?after={cursor}", session_path(id)?)).await?;
+        page.items.into_iter().filter(|item| end_seq.is_none_or(|end| item.seq <= end)).for_each(&mut visit);
+        after = page.next;
+    }
+    Ok(())
+}
+
+fn print_item(item: HistoryItem) {
+    let (label, style) = match item.kind {
+        ItemKind::User => ("you".to_owned(), Style::Plain),
+        ItemKind::Assistant => ("model".to_owned(), Style::Plain),
+        ItemKind::ToolCall if item.input.is_some() => ("your cell".to_owned(), Style::Plain),
+        ItemKind::ToolCall => {
+            (format!("call to {}", terminal::clipped(&item.tool.unwrap_or_default(), 64)), Style::Plain)
+        }
+        ItemKind::ToolResult => (format!("result of #{}", item.call.unwrap_or_default()), Style::Faint),
+        _ => ("notice".to_owned(), Style::Warning),
+    };
+    terminal::print_line(Style::Strong, &format!("#{} {} {label}", item.seq, local_time(item.time, "%F %T")));
+    let images = item.images.iter().map(|image| format!("({})\n", image.media_type)).collect::<String>();
+    terminal::print_line(style, &(terminal::indented("  ", &(item.text + &images)) + "\n"));
+}
+
+pub async fn interrupt(client: &Client, id: &str) -> anyhow::Result<()> {
+    let changed = act(client, id, "interrupt").await?;
+    terminal::note(Style::Plain, if changed { "Interrupted." } else { "No turn is running." });
+    Ok(())
+}
+
+pub async fn resume(client: &Client, id: &str) -> anyhow::Result<()> {
+    let was_paused = client.get::<SessionInfo>(&session_path(id)?).await?.paused_because.is_some();
+    client.attach(id).await?;
+    act(client, id, "resume").await?;
+    terminal::note(Style::Plain, if was_paused { "Resumed." } else { "No turn is paused." });
+    Ok(())
+}
+
+async fn act(client: &Client, id: &str, action: &str) -> anyhow::Result<bool> {
+    let effect: Value =
+        client.send(Method::POST, &format!("{}/{action}", session_path(id)?), &json!({})).await?;
+    Ok(effect["changed"] == true)
+}
+
+pub async fn remove(client: &Client, ids: &[String]) -> anyhow::Result<()> {
+    let mut outcome = Ok(());
+    for id in ids {
+        // Looked up first, because a delete that is repeated after a crash finds nothing either.
+        if let Err(error) = client.get::<Value>(&session_path(id)?).await {
+            terminal::note(Style::Error, &format!("relume: {error:#}"));
+            outcome = Err(Exit::Silently.into());
+            continue;
+        }
+        match client.json::<()>(Method::DELETE, &session_path(id)?, |request| request).await {
+            Err(error) if !Refusal::has_code(&error, "not_found") => return Err(error),
+            _ => {}
+        }
+    }
+    outcome
+}
+
+pub fn local_time(time: Timestamp, format: &str) -> String {
+    time.to_zoned_datetime(TimeZone::system()).strftime(format).to_string()
+}

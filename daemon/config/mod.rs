@@ -1,0 +1,145 @@
+//! config.json and creds.json, read into the tree's settings.
+
+pub mod creds;
+mod document;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use relume_actors::{Protocol, Provider, Secret, Settings};
+
+use self::document::{Document, Node};
+use crate::exit;
+use crate::home::Home;
+use crate::terminal::{self, Style};
+
+const KEYS: &[&str] = &[
+    "model",
+    "providers",
+    "approval",
+    "sandbox",
+    "python",
+    "kernelBudgetMb",
+    "mcpRetryMs",
+    "mcpServers",
+    "clients",
+];
+const PROVIDER_KEYS: &[&str] =
+    &["protocol", "baseUrl", "apiKey", "contextWindow", "idleTimeoutMs", "maxOutputTokens", "maxRetries"];
+const PROTOCOLS: &[(&str, Protocol)] = &[
+    ("chat_completions", Protocol::ChatCompletions),
+    ("responses", Protocol::Responses),
+    ("messages", Protocol::Messages),
+];
+const DAY_MS: u64 = 86_400_000;
+const MOST_TOKENS: u64 = 1_000_000_000;
+
+pub const NO_SANDBOX: &str = "this version has no sandbox, and will not run unconfined in its place";
+
+pub struct Config {
+    pub settings: Settings,
+    pub warnings: Vec<String>,
+}
+
+pub fn load(home: &Home) -> Result<Config, String> {
+    let mut settings = Settings::default();
+    let mut warnings =
+        Document::read(&home.file("config.json"))?.walk(|top| read_settings(&top, &mut settings))?;
+    warnings.extend(creds::add_keys(home, &mut settings)?);
+    Ok(Config { settings, warnings })
+}
+
+/// Loads the files for a command, which shows their warnings and exits with 2 on an error.
+pub fn load_aloud(home: &Home) -> anyhow::Result<Settings> {
+    let Config { settings, warnings } = load(home).map_err(exit::usage)?;
+    warnings.iter().for_each(|warning| terminal::note(Style::Warning, &format!("warning: {warning}")));
+    Ok(settings)
+}
+
+fn read_settings(top: &Node<'_>, settings: &mut Settings) -> Result<(), String> {
+    let mut model = None;
+    for (key, value) in top.members()? {
+        match key {
+            "model" => model = Some(value),
+            "providers" => {
+                for (name, entry) in value.members()? {
+                    let provider = read_provider(name, &entry, settings.providers.get(name))?;
+                    settings.providers.insert(name.to_owned(), provider);
+                }
+            }
+            "python" => settings.python = Some(with_home_folder(value.text()?)),
+            "approval" => value.choice(&[("ask", ()), ("auto", ())])?,
+            "sandbox" if value.choice(&[("off", false), ("workspace", true)])? => {
+                return Err(value.complaint(&format!("must be \"off\": {NO_SANDBOX}")));
+            }
+            "kernelBudgetMb" => _ = value.number(0, u32::MAX.into())?,
+            "mcpRetryMs" => _ = value.number(0, DAY_MS)?,
+            "mcpServers" | "clients" if !value.members()?.is_empty() => {
+                value.warn("has no effect in this version")
+            }
+            "sandbox" | "mcpServers" | "clients" | "$schema" => {}
+            _ => value.warn_unknown(key, KEYS),
+        }
+    }
+    if let Some(model) = model {
+        settings
+            .check_model(model.text()?)
+            .map_err(|error| model.complaint(&format!("is wrong: {error}")))?;
+        settings.model = Some(model.text()?.to_owned());
+    }
+    Ok(())
+}
+
+/// An entry with a preset's name changes only what it gives.
+fn read_provider(name: &str, entry: &Node<'_>, preset: Option<&Provider>) -> Result<Provider, String> {
+    if name.is_empty() || name.contains('/') {
+        return Err(entry.complaint("needs a name with no slash in it"));
+    }
+    let mut provider = preset.cloned().unwrap_or_else(|| Provider::new(Protocol::ChatCompletions, ""));
+    let mut unknown = None;
+    for (key, value) in entry.members()? {
+        match key {
+            "protocol" => provider.protocol = value.choice(PROTOCOLS)?,
+            "baseUrl" => provider.base_url = read_url(&value)?,
+            "apiKey" => provider.api_key = Some(read_secret(&value)?),
+            "contextWindow" => _ = value.number(1, MOST_TOKENS)?,
+            "idleTimeoutMs" => provider.idle_timeout = Duration::from_millis(value.number(1, DAY_MS)?),
+            "maxOutputTokens" => provider.max_output_tokens = Some(value.number(1, MOST_TOKENS)?),
+            "maxRetries" => provider.max_retries = value.number(0, 1000)? as u32,
+            _ => {
+                value.warn_unknown(key, PROVIDER_KEYS);
+                unknown = Some(format!(" (\"{key}\" is not a known key)"));
+            }
+        }
+    }
+    if provider.base_url.is_empty() {
+        return Err(entry.complaint(&format!("needs a \"baseUrl\"{}", unknown.unwrap_or_default())));
+    }
+    Ok(provider)
+}
+
+fn read_url(value: &Node<'_>) -> Result<String, String> {
+    let url = reqwest::Url::parse(value.text()?).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    let url = url.ok_or_else(|| value.complaint("must be a URL such as \"http://127.0.0.1:8080/v1\""))?;
+    let routes = ["/chat/completions", "/responses", "/messages"];
+    match routes.iter().find(|route| url.path().trim_end_matches('/').ends_with(*route)) {
+        Some(route) => Err(value.complaint(&format!("must end before {route}, which relume adds"))),
+        None => Ok(url.into()),
+    }
+}
+
+fn read_secret(value: &Node<'_>) -> Result<Secret, String> {
+    if !value.is_object() {
+        return value.text().map(Secret::text);
+    }
+    match value.members()?.as_slice() {
+        [("env", name)] => name.text().map(Secret::variable),
+        _ => Err(value.complaint("must be a string, or {\"env\": \"NAME\"}")),
+    }
+}
+
+fn with_home_folder(path: &str) -> PathBuf {
+    path.strip_prefix("~/")
+        .zip(std::env::home_dir())
+        .map_or_else(|| path.into(), |(rest, home)| home.join(rest))
+}

@@ -1,0 +1,61 @@
+//! axum's extractors, with rejections that are problems like every other error.
+
+use std::time::Duration;
+
+use axum::body::Bytes;
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use serde::de::DeserializeOwned;
+
+use super::Problem;
+
+pub const MAX_BODY_BYTES: usize = 8 << 20;
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+
+pub struct Path<T>(pub T);
+pub struct Query<T>(pub T);
+/// JSON, whatever the content type says. No body at all reads as `{}`.
+pub struct Body<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let path = axum::extract::Path::from_request_parts(parts, state).await;
+        path.map(|path| Self(path.0)).map_err(|rejection| Problem::invalid(rejection.body_text()))
+    }
+}
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        let query = axum::extract::Query::try_from_uri(&parts.uri);
+        query.map(|query| Self(query.0)).map_err(|rejection| Problem::invalid(rejection.body_text()))
+    }
+}
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
+        let bytes =
+            Bytes::from_request(request, state).await.map_err(|rejection| match rejection.status() {
+                StatusCode::PAYLOAD_TOO_LARGE => {
+                    Problem::too_large(format!("a body may have {MAX_BODY_BYTES} bytes"))
+                }
+                _ => Problem::invalid(rejection.body_text()),
+            })?;
+        let json = axum::Json::from_bytes(if bytes.is_empty() { b"{}" } else { &bytes });
+        json.map(|json| Self(json.0)).map_err(|rejection| Problem::invalid(rejection.body_text()))
+    }
+}
+
+/// The duration of a `wait` parameter.
+pub fn wait_of(seconds: Option<f64>) -> Result<Duration, Problem> {
+    match seconds.unwrap_or(0.0) {
+        seconds @ 0.0.. => Ok(Duration::from_secs_f64(seconds.min(LONGEST_WAIT.as_secs_f64()))),
+        _ => Err(Problem::invalid("wait is a number of seconds, not below 0")),
+    }
+}

@@ -1,0 +1,153 @@
+//! The daemon: the actor tree behind an HTTP API on loopback.
+
+mod control;
+mod events;
+mod extract;
+mod guard;
+mod inputs;
+mod logs;
+mod problem;
+mod sessions;
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::serve::ListenerExt;
+use relume_actors::Tree;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
+use utoipa::openapi::{ComponentsBuilder, Info, OpenApiBuilder};
+use utoipa_axum::router::OpenApiRouter;
+
+pub use self::inputs::{InputAnswer, InputBody};
+pub use self::problem::Problem;
+use crate::config;
+use crate::home::{Address, Home, random_hex};
+
+const MOST_THREADS: usize = 4;
+/// Time for the last answers to leave. A stalled client cannot keep the daemon longer.
+const DRAIN_DEADLINE: Duration = Duration::from_millis(500);
+pub const ALREADY_RUNS: &str = "a daemon already runs";
+
+#[derive(Clone)]
+struct App {
+    tree: Tree,
+    token: Arc<str>,
+    stop: Arc<Notify>,
+}
+
+pub fn runtime() -> tokio::runtime::Builder {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder.worker_threads(std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS));
+    builder
+}
+
+/// Runs until it is asked to stop. A `detached` daemon closes stderr when it is ready, which its starter waits for.
+pub async fn run(home: Home, detached: bool) -> anyhow::Result<()> {
+    if detached {
+        rustix::process::setsid().context("cannot leave the terminal's session")?;
+    }
+    home.create()?;
+    let warnings = config::load(&home).map_err(crate::exit::usage)?.warnings;
+    let Some(_lock) = home.lock()? else {
+        let pid = home.last_holder().map(|pid| format!(" (pid {pid})")).unwrap_or_default();
+        bail!("{ALREADY_RUNS} on {}{pid}; stop it with `relume daemon stop`", home.path().display());
+    };
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    logs::start(&home, !detached)?;
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    raise_descriptor_limit();
+
+    let config_home = home.clone();
+    let tree =
+        Tree::builder(home.path()).settings(move || config::load(&config_home).map(|config| config.settings));
+    let tree = tree.open().await?;
+    let (listener, address) = listen(&home).await?;
+    let app = App { tree: tree.clone(), token: address.token.as_str().into(), stop: Arc::default() };
+    let (drain, draining) = tokio::sync::oneshot::channel::<()>();
+    let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
+    let serving =
+        axum::serve(listener, router(app.clone())?).with_graceful_shutdown(async { _ = draining.await });
+    let serving = tokio::spawn(serving.into_future());
+
+    home.set_stopped(false)?;
+    home.write_private("daemon.json", &(serde_json::to_string(&address)? + "\n"))?;
+    tracing::info!(
+        pid = address.pid,
+        url = address.url,
+        version = env!("CARGO_PKG_VERSION"),
+        "the daemon is ready"
+    );
+    if detached {
+        rustix::stdio::dup2_stderr(std::fs::File::create("/dev/null")?)?;
+    }
+
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        () = app.stop.notified() => {}
+    }
+    tracing::info!("stopping; kernels run on");
+    if let Err(error) = home.set_stopped(true) {
+        tracing::warn!(%error, "waiting clients cannot be told that this stop is meant");
+    }
+    drop(drain);
+    tree.shut_down().await;
+    let _ = tokio::time::timeout(DRAIN_DEADLINE, serving).await;
+    Ok(())
+}
+
+/// The token and, where it is free, the port are those of the last daemon, so that clients need not look again.
+async fn listen(home: &Home) -> anyhow::Result<(TcpListener, Address)> {
+    let last = home.address().filter(|last| !last.token.is_empty());
+    let last_port = last.as_ref().and_then(|last| reqwest::Url::parse(&last.url).ok()?.port());
+    let listener = match TcpListener::bind((Ipv4Addr::LOCALHOST, last_port.unwrap_or(0))).await {
+        Ok(listener) => listener,
+        Err(_) => TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on 127.0.0.1")?,
+    };
+    let token = last.map_or_else(|| random_hex(32), |last| Ok(last.token))?;
+    let url = format!("http://{}", listener.local_addr()?);
+    Ok((listener, Address { pid: std::process::id(), url, token }))
+}
+
+fn router(app: App) -> anyhow::Result<Router> {
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    let description = OpenApiBuilder::new()
+        .info(Info::new("relume", env!("CARGO_PKG_VERSION")))
+        .components(Some(ComponentsBuilder::new().security_scheme("bearer", bearer).build()))
+        .security(Some([SecurityRequirement::new("bearer", [""; 0])]));
+    let (router, description) = OpenApiRouter::with_openapi(description.build())
+        .merge(sessions::routes())
+        .merge(inputs::routes())
+        .merge(events::routes())
+        .merge(control::routes())
+        .split_for_parts();
+    let description = description.to_json()?;
+    Ok(router
+        .route(
+            "/openapi.json",
+            axum::routing::get(async || ([("content-type", "application/json")], description)),
+        )
+        .fallback(async || Problem::no_route())
+        .method_not_allowed_fallback(async || Problem::wrong_method())
+        .layer(DefaultBodyLimit::max(extract::MAX_BODY_BYTES))
+        .layer(axum::middleware::from_fn_with_state(app.clone(), guard::guard))
+        .with_state(app))
+}
+
+/// Each kernel and each client takes a descriptor, and the usual soft limit is 256 or 1,024.
+fn raise_descriptor_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    const WANTED: u64 = 10_240;
+    let limit = getrlimit(Resource::Nofile);
+    if limit.current.is_some_and(|current| current < WANTED) {
+        let current = Some(limit.maximum.map_or(WANTED, |maximum| maximum.min(WANTED)));
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+    }
+}

@@ -1,0 +1,80 @@
+use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use relume_actors::ErrorKind;
+use serde::{Deserialize, Serialize};
+
+/// An error, as RFC 9457 has it.
+#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Problem {
+    /// The name of the HTTP status.
+    title: String,
+    status: u16,
+    /// Stable, for programs.
+    pub code: String,
+    /// The cause and the mend, for people.
+    pub detail: String,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, code: &str, detail: impl Into<String>) -> Self {
+        let title = status.canonical_reason().unwrap_or_default().to_owned();
+        Self { title, status: status.as_u16(), code: code.to_owned(), detail: detail.into() }
+    }
+
+    pub fn invalid(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "invalid_request", detail)
+    }
+
+    pub fn too_large(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", detail)
+    }
+
+    pub fn no_route() -> Self {
+        Self::new(StatusCode::NOT_FOUND, "no_route", "there is no such route; /openapi.json lists them")
+    }
+
+    pub fn wrong_method() -> Self {
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "the route does not take this method")
+    }
+}
+
+impl From<relume_actors::Error> for Problem {
+    fn from(error: relume_actors::Error) -> Self {
+        let (status, code) = match error.kind() {
+            ErrorKind::Invalid => return Self::invalid(error.to_string()),
+            ErrorKind::TooLarge => return Self::too_large(error.to_string()),
+            ErrorKind::NotFound => (StatusCode::NOT_FOUND, "not_found"),
+            ErrorKind::Conflict => (StatusCode::CONFLICT, "conflict"),
+            ErrorKind::Stale => (StatusCode::PRECONDITION_FAILED, "stale"),
+            ErrorKind::Configuration => (StatusCode::UNPROCESSABLE_ENTITY, "configuration"),
+            ErrorKind::Busy => (StatusCode::TOO_MANY_REQUESTS, "busy"),
+            ErrorKind::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+            ErrorKind::Storage => (StatusCode::INSUFFICIENT_STORAGE, "storage"),
+            ErrorKind::Damaged => (StatusCode::INTERNAL_SERVER_ERROR, "journal_damaged"),
+            _ => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
+        };
+        Self::new(status, code, error.to_string())
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let mut response =
+            (status, [(CONTENT_TYPE, "application/problem+json")], axum::Json(self)).into_response();
+        if status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
+    }
+}
+
+/// Gives every route its errors in the OpenAPI description.
+impl utoipa::IntoResponses for Problem {
+    fn responses() -> std::collections::BTreeMap<String, utoipa::openapi::RefOr<utoipa::openapi::Response>> {
+        let content = utoipa::openapi::Content::new(Some(<Self as utoipa::PartialSchema>::schema()));
+        let response = utoipa::openapi::ResponseBuilder::new().description("An error");
+        [("default".to_owned(), response.content("application/problem+json", content).build().into())].into()
+    }
+}

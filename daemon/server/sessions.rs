@@ -1,0 +1,171 @@
+//! Routes that make, read, configure and delete sessions.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::header::{ETAG, IF_MATCH};
+use axum::http::{HeaderMap, HeaderName, StatusCode};
+use relume_actors::{Approval, Configuration, Page, SessionInfo};
+use serde::{Deserialize, Deserializer, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::extract::{Body, Path, Query};
+use super::{App, Problem};
+
+const DEFAULT_PAGE_ITEMS: usize = 100;
+const MAX_ENVIRONMENT_BYTES: usize = 1 << 20;
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(list_sessions))
+        .routes(routes!(create_session, get_session, delete_session))
+        .routes(routes!(set_environment))
+        .routes(routes!(get_configuration, change_configuration))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Session {
+    #[serde(flatten)]
+    info: SessionInfo,
+    /// Calls that wait for consent. This version holds none.
+    #[schema(value_type = Vec<Object>)]
+    approvals: [(); 0],
+}
+
+impl From<SessionInfo> for Session {
+    fn from(info: SessionInfo) -> Self {
+        Self { info, approvals: [] }
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct ListQuery {
+    /// The `next` of the page before.
+    after: Option<String>,
+    /// At most 1,000. By default 100.
+    limit: Option<usize>,
+}
+
+/// Sessions, the newest first.
+#[utoipa::path(get, path = "/sessions", params(ListQuery), responses((status = 200, body = Page<Session>), Problem))]
+async fn list_sessions(
+    State(app): State<App>,
+    Query(query): Query<ListQuery>,
+) -> Result<Json<Page<Session>>, Problem> {
+    let Page { items, next } =
+        app.tree.sessions(query.after.as_deref(), query.limit.unwrap_or(DEFAULT_PAGE_ITEMS)).await?;
+    Ok(Json(Page { items: items.into_iter().map(Session::from).collect(), next }))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewSession {
+    /// An absolute path to a folder.
+    #[schema(value_type = String)]
+    workspace: PathBuf,
+}
+
+/// Makes a session.
+#[utoipa::path(put, path = "/sessions/{id}", params(("id" = String, Path)), request_body = NewSession, responses(
+    (status = 201, body = Session), (status = 200, description = "It was there already", body = Session), Problem,
+))]
+async fn create_session(
+    State(app): State<App>,
+    Path(id): Path<String>,
+    Body(body): Body<NewSession>,
+) -> Result<(StatusCode, Json<Session>), Problem> {
+    let status = if app.tree.create_session(&id, &body.workspace).await? {
+        StatusCode::CREATED
+    } else {
+        StatusCode::OK
+    };
+    Ok((status, Json(app.tree.session(&id).await?.into())))
+}
+
+/// One session. Starts no kernel.
+#[utoipa::path(get, path = "/sessions/{id}", params(("id" = String, Path)), responses((status = 200, body = Session), Problem))]
+async fn get_session(State(app): State<App>, Path(id): Path<String>) -> Result<Json<Session>, Problem> {
+    Ok(Json(app.tree.session(&id).await?.into()))
+}
+
+/// Deletes a session. Answers once its kernel is gone.
+#[utoipa::path(delete, path = "/sessions/{id}", params(("id" = String, Path)), responses((status = 204), Problem))]
+async fn delete_session(State(app): State<App>, Path(id): Path<String>) -> Result<StatusCode, Problem> {
+    app.tree.delete_session(&id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Gives the session a client's environment variables. They are kept in memory alone.
+#[utoipa::path(
+    put, path = "/sessions/{id}/environment", params(("id" = String, Path)),
+    request_body = BTreeMap<String, String>, responses((status = 204), Problem),
+)]
+async fn set_environment(
+    State(app): State<App>,
+    Path(id): Path<String>,
+    Body(variables): Body<BTreeMap<String, String>>,
+) -> Result<StatusCode, Problem> {
+    if variables.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > MAX_ENVIRONMENT_BYTES {
+        return Err(Problem::too_large(format!("an environment may have {MAX_ENVIRONMENT_BYTES} bytes")));
+    }
+    app.tree.set_environment(&id, variables.into_iter().collect()).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+type Tagged = ([(HeaderName, String); 1], Json<Configuration>);
+
+/// What the session has chosen in place of config.json, with an `ETag`.
+#[utoipa::path(
+    get, path = "/sessions/{id}/configuration", params(("id" = String, Path)),
+    responses((status = 200, body = Configuration), Problem),
+)]
+async fn get_configuration(State(app): State<App>, Path(id): Path<String>) -> Result<Tagged, Problem> {
+    let configuration = app.tree.configuration(&id).await?;
+    Ok(([(ETAG, format!("\"{}\"", configuration.version))], Json(configuration)))
+}
+
+/// A key that is left out stays as it is, and null goes back to config.json.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Change {
+    #[serde(default, deserialize_with = "given")]
+    model: Option<Option<String>>,
+    #[serde(default, deserialize_with = "given")]
+    approval: Option<Option<Approval>>,
+}
+
+fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
+}
+
+/// Changes the session's configuration from its next turn on.
+#[utoipa::path(
+    patch, path = "/sessions/{id}/configuration", request_body = Change,
+    params(("id" = String, Path), ("If-Match" = String, Header, description = "The `ETag` that was read")),
+    responses((status = 200, body = Configuration), Problem),
+)]
+async fn change_configuration(
+    State(app): State<App>,
+    Path(id): Path<String>,
+    headers: HeaderMap,
+    Body(change): Body<Change>,
+) -> Result<Tagged, Problem> {
+    let mut configuration = app.tree.configuration(&id).await?;
+    let Some(tag) = headers.get(IF_MATCH) else {
+        let detail = "send If-Match, with the ETag of the configuration that you read";
+        return Err(Problem::new(StatusCode::PRECONDITION_REQUIRED, "precondition_required", detail));
+    };
+    if tag != "*" {
+        configuration.version =
+            tag.to_str().ok().and_then(|tag| tag.trim_matches('"').parse().ok()).unwrap_or(0);
+    }
+    configuration.model = change.model.unwrap_or(configuration.model);
+    configuration.approval = change.approval.unwrap_or(configuration.approval);
+    app.tree.configure(&id, configuration).await?;
+    get_configuration(State(app), Path(id)).await
+}

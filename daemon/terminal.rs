@@ -1,0 +1,106 @@
+//! Writing to stdout and stderr. What a model or a tool wrote must never command the terminal.
+
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+#[derive(Clone, Copy)]
+pub enum Style {
+    Plain,
+    Faint,
+    Strong,
+    Warning,
+    Error,
+}
+
+static OUTLIVES_STDOUT: AtomicBool = AtomicBool::new(false);
+
+/// For a command that must clean up after itself. Any other ends when stdout can no longer be written.
+pub fn outlive_stdout() {
+    OUTLIVES_STDOUT.store(true, Ordering::Relaxed);
+}
+
+/// Writes a result to stdout: as it is to a file or pipe, and as plain text to a terminal.
+pub fn print(text: &str) {
+    if io::stdout().is_terminal() { write_stdout(&plain(text)) } else { write_stdout(text) }
+}
+
+/// Writes a line meant for people to stdout. It is plain text wherever it goes, since pagers show it too.
+pub fn print_line(style: Style, text: &str) {
+    write_stdout(&(styled(style, text, io::stdout().is_terminal()) + "\n"));
+}
+
+/// Writes a value as one line of JSON, with the control characters that JSON allows escaped too.
+pub fn print_json(value: &impl serde::Serialize) -> serde_json::Result<()> {
+    let mut line = String::new();
+    for character in serde_json::to_string(value)?.chars() {
+        match character.is_control() {
+            true => line += &format!("\\u{:04x}", u32::from(character)),
+            false => line.push(character),
+        }
+    }
+    write_stdout(&(line + "\n"));
+    Ok(())
+}
+
+/// Writes a line of progress to stderr.
+pub fn note(style: Style, text: &str) {
+    // With the terminal gone there is no one to tell.
+    let _ = io::stderr().write_all((styled(style, text, io::stderr().is_terminal()) + "\n").as_bytes());
+}
+
+/// At most `limit` characters of `text`, on one line.
+pub fn clipped(text: &str, limit: usize) -> String {
+    let line = plain(text).replace(['\n', '\t'], " ");
+    match line.char_indices().nth(limit) {
+        Some((end, _)) => format!("{}…", &line[..end]),
+        None => line,
+    }
+}
+
+pub fn indented(prefix: &str, text: &str) -> String {
+    text.lines().map(|line| format!("{prefix}{line}")).collect::<Vec<_>>().join("\n")
+}
+
+/// `text` without escape sequences, control characters other than line feed and tab, or bidi overrides.
+fn plain(text: &str) -> String {
+    let is_harmless = |character: &char| {
+        !character.is_control() && !matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    // Line by line, so that a sequence that never ends cannot hide the rest of the text.
+    let piece =
+        |piece: &str| strip_ansi_escapes::strip_str(piece).chars().filter(is_harmless).collect::<String>();
+    let line = |line: &str| line.split('\t').map(piece).collect::<Vec<_>>().join("\t");
+    if text.chars().all(|character| is_harmless(&character) || character == '\n' || character == '\t') {
+        return text.to_owned();
+    }
+    text.split('\n').map(line).collect::<Vec<_>>().join("\n")
+}
+
+fn styled(style: Style, text: &str, is_terminal: bool) -> String {
+    let unset = |name| std::env::var_os(name).is_none_or(|value| value.is_empty());
+    let has_colour =
+        is_terminal && unset("NO_COLOR") && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+    let code = match style {
+        _ if !has_colour => return plain(text),
+        Style::Plain => return plain(text),
+        Style::Faint => "2",
+        Style::Strong => "1",
+        Style::Warning => "33",
+        Style::Error => "31",
+    };
+    format!("\x1b[{code}m{}\x1b[0m", plain(text))
+}
+
+fn write_stdout(text: &str) {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Ok(()) => {}
+        Err(_) if OUTLIVES_STDOUT.load(Ordering::Relaxed) => {}
+        // The reader has what it wanted, as with `| head`.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
+        Err(error) => {
+            note(Style::Error, &format!("relume: cannot write to stdout: {error}"));
+            std::process::exit(1);
+        }
+    }
+}
