@@ -50,7 +50,7 @@ pub fn note(style: Style, text: &str) {
 
 /// At most `limit` characters of `text`, on one line.
 pub fn clipped(text: &str, limit: usize) -> String {
-    let line = plain(text).replace(['\n', '\t'], " ");
+    let line = plain(text).replace('\n', " ").replace('\t', "    ");
     match line.char_indices().nth(limit) {
         Some((end, _)) => format!("{}…", &line[..end]),
         None => line,

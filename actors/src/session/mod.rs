@@ -12,8 +12,6 @@ pub mod history;
 mod prompt;
 mod retry;
 mod runner;
-#[cfg(test)]
-mod tests;
 mod tools;
 pub mod view;
 

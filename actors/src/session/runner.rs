@@ -96,6 +96,12 @@ impl Preparation {
     }
 }
 
+/// Why a turn cannot begin, and what that does to it.
+enum Obstacle {
+    Fails(Error),
+    Pauses(Error),
+}
+
 struct Attempt {
     turn: u64,
     request: u64,
@@ -109,7 +115,8 @@ impl SessionRunner {
     async fn prepare(self, preparation: Preparation, reporter: Reporter<Session>) -> Result<(), Error> {
         let Preparation { turn, losses_told_through, .. } = preparation;
         let command = match self.context_for(&preparation) {
-            Err(obstacle) => obstacle,
+            Err(Obstacle::Fails(error)) => Command::CannotPrepare { turn, reason: error.to_string() },
+            Err(Obstacle::Pauses(error)) => Command::Pause { turn, reason: error.to_string() },
             Ok(context) => {
                 let loss = self
                     .kernels
@@ -121,11 +128,10 @@ impl SessionRunner {
         reporter.report(command).await.map(drop)
     }
 
-    fn context_for(&self, preparation: &Preparation) -> Result<Option<Context>, Command> {
-        let Preparation { turn, workspace, .. } = preparation;
-        let fail = |error: Error| Command::CannotPrepare { turn: *turn, reason: error.to_string() };
-        let settings = self.services.settings().map_err(fail)?;
-        prompt::check_workspace(workspace).map_err(fail)?;
+    fn context_for(&self, preparation: &Preparation) -> Result<Option<Context>, Obstacle> {
+        let workspace = &preparation.workspace;
+        let settings = self.services.settings().map_err(Obstacle::Fails)?;
+        prompt::check_workspace(workspace).map_err(Obstacle::Fails)?;
         if preparation.is_cell {
             return Ok(None);
         }
@@ -133,14 +139,14 @@ impl SessionRunner {
             self.services.resolve(&settings, &self.id, preparation.model.as_deref()).map_err(|error| {
                 // The key may have been in a client's environment, which a restart forgets.
                 match preparation.accepted_ms < self.services.started_ms {
-                    true => Command::Pause { turn: *turn, reason: error.to_string() },
-                    false => fail(error),
+                    true => Obstacle::Pauses(error),
+                    false => Obstacle::Fails(error),
                 }
             })?;
         let session = blake3::hash(format!("{} {}", self.id, preparation.created_ms).as_bytes());
         Ok(Some(Context {
             model: resolved.model,
-            instructions: prompt::instructions(workspace).map_err(fail)?,
+            instructions: prompt::instructions(workspace).map_err(Obstacle::Fails)?,
             tools: tools::catalogue(),
             cache_key: session.to_hex()[..32].to_owned(),
         }))

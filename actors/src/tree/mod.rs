@@ -199,7 +199,7 @@ impl Tree {
             kernels.until(id, |kernel| kernel.has_no_process().then_some(())).await.map(drop)
         };
         let ids = index::busy::<Kernel>(&journal).await?;
-        futures::future::join_all(ids.iter().map(|id| end(id))).await.into_iter().collect()
+        futures::future::join_all(ids.iter().map(end)).await.into_iter().collect()
     }
 
     async fn turn_when(&self, id: &str, input: &str, is_ready: fn(&Turn) -> bool) -> Result<Turn, Error> {

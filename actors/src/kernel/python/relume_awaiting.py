@@ -43,7 +43,7 @@ class EventLoop:
     def run_until_readable(self, descriptor: int) -> None:
         """Lets the cells' tasks go on while the kernel waits for the next cell."""
         readable = self.loop.create_future()
-        self.loop.add_reader(descriptor, lambda: readable.done() or readable.set_result(None))
+        self.loop.add_reader(descriptor, lambda: None if readable.done() else readable.set_result(None))
         while not readable.done():
             # A task may stop the loop or raise SystemExit through it. Neither ends the kernel.
             with contextlib.suppress(RuntimeError, SystemExit, KeyboardInterrupt):

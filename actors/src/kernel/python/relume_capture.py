@@ -29,7 +29,7 @@ class Capture:
         self.live_decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def write(self, data: bytes) -> None:
-        if self.saved == self.total < self.file_bytes:
+        if data and self.saved == self.total < self.file_bytes:
             self.save(data[: self.file_bytes - self.saved])
         self.total += len(data)
         room = self.head_bytes - len(self.head)

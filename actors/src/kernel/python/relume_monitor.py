@@ -21,6 +21,7 @@ from relume_executor import Executor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 PROTOCOL_VERSION = 1
@@ -88,7 +89,7 @@ class Monitor:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        self.readers = {
+        self.readers: dict[int, Callable[[], bool]] = {
             output: self.read_output,
             executor.incoming: self.read_executor,
             KEEPER_IN: self.read_keeper,

@@ -1,0 +1,118 @@
+//! Measures the release binary against its budgets, with sync on: `cargo bench`. Linux only.
+
+#[allow(dead_code, unused_imports)]
+mod support;
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use support::*;
+
+const STEPS: usize = 500;
+const RESTARTS: usize = 30;
+const IDLE: Duration = Duration::from_secs(10);
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    println!("{:<58} {:>9} {:>9} {:>8}", "measure", "median", "p99", "budget");
+    report("append and fdatasync on a plain file, for scale", plain_syncs().await, None);
+    for protocol in PROTOCOLS {
+        let world = World::started(protocol).await;
+        report(&format!("python step, {}", protocol.name()), steps(&world).await, Some(3));
+        if protocol == Protocol::Chat {
+            idle(&world).await;
+            report(
+                &format!("restart to the turn going on, after {STEPS} steps"),
+                restarts(&world).await,
+                Some(100),
+            );
+        }
+    }
+}
+
+/// From the model's reply to its next request, in one growing turn with 200-byte results.
+async fn steps(world: &World) -> Vec<Duration> {
+    world.eval("None").await;
+    let input = world.say("work").await;
+    let (mut request, mut times) = (world.model.next().await, Vec::new());
+    for step in 0..STEPS {
+        let replied = Instant::now();
+        request.call(&format!("print('{step:04}' * 50)"));
+        request = world.model.next().await;
+        times.push(request.arrived - replied);
+    }
+    assert_eq!(request.results().len(), STEPS);
+    request.answer("done");
+    assert_eq!(world.turn(&input).await["state"], "completed");
+    times
+}
+
+/// From the start of a new daemon to the model's getting the result of the cell in which the last was killed.
+async fn restarts(world: &World) -> Vec<Duration> {
+    let gate = Gate::new().await;
+    world.say("work").await;
+    let (mut request, mut times, mut daemons) = (world.model.next().await, Vec::new(), Vec::new());
+    for round in 0..RESTARTS {
+        request.call(&format!("{gate}\n{round}"));
+        let at_gate = gate.reached().await;
+        world.kill_daemon().await;
+        drop(at_gate);
+        let started = Instant::now();
+        daemons.push(world.spawn(&["daemon", "run"]));
+        request = world.model.next().await;
+        times.push(request.arrived - started);
+        assert_eq!(request.last_result(), format!("{round}\n"));
+        until(async || world.daemon()["pid"] == daemons[round].id().unwrap()).await;
+    }
+    times
+}
+
+async fn idle(world: &World) {
+    let fresh = World::started(Protocol::Chat).await;
+    fresh.eval("None").await;
+    for (name, world) in [("with one kernel", &fresh), (&*format!("after {STEPS} steps"), world)] {
+        let pid = world.daemon()["pid"].as_u64().unwrap();
+        // Long enough for threads that were made for the work to have ended.
+        tokio::time::sleep(IDLE + Duration::from_secs(2)).await;
+        let before = [wake_ups(pid, true), wake_ups(pid, false)];
+        tokio::time::sleep(IDLE).await;
+        let (sled, own) = (wake_ups(pid, true) - before[0], wake_ups(pid, false) - before[1]);
+        let megabytes = status_of(pid, "VmRSS") as f64 / 1000.0;
+        println!(
+            "{:<58} {megabytes:>6.1} MB {:>9} {:>5} MB",
+            format!("idle daemon's resident memory, {name}"),
+            "",
+            25
+        );
+        println!("  wake-ups in {IDLE:?}: {own} in relume's threads, {sled} in sled's");
+    }
+}
+
+fn wake_ups(pid: u64, of_sled: bool) -> u64 {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().map(|thread| thread.unwrap());
+    let is_sled = |thread: &std::fs::DirEntry| {
+        std::fs::read_to_string(thread.path().join("comm")).unwrap().starts_with("sled")
+    };
+    let ids = threads
+        .filter(|thread| is_sled(thread) == of_sled)
+        .map(|thread| thread.file_name().to_str().unwrap().parse().unwrap());
+    ids.map(|id| status_of(id, "voluntary_ctxt_switches")).sum()
+}
+
+async fn plain_syncs() -> Vec<Duration> {
+    let mut file = tempfile::tempfile().unwrap();
+    let append = |_| {
+        let began = Instant::now();
+        file.write_all(&[b'x'; 200]).and_then(|()| file.sync_data()).unwrap();
+        began.elapsed()
+    };
+    (0..STEPS).map(append).collect()
+}
+
+fn report(name: &str, mut times: Vec<Duration>, budget_ms: Option<u32>) {
+    times.sort();
+    let [median, p99] = [50, 99].map(|percent| times[times.len() * percent / 100].as_secs_f64() * 1e3);
+    let budget =
+        budget_ms.map(|ms| format!("{ms:>5} ms{}", if median > ms.into() { "  MISSED" } else { "" }));
+    println!("{name:<58} {median:>6.2} ms {p99:>6.2} ms {}", budget.unwrap_or_default());
+}

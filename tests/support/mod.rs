@@ -1,0 +1,270 @@
+//! The real binary in a throw-away home, with a scripted model. Tests wait on events, never on time.
+
+mod api;
+mod gate;
+mod model;
+mod wire;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+pub use api::*;
+pub use gate::*;
+pub use model::*;
+use rustix::process::{Pid, Signal, kill_process};
+pub use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+pub use wire::*;
+
+/// Only so that a broken test ends.
+const PATIENCE: Duration = Duration::from_secs(90);
+pub const KEY: &str = "sk-test-0123456789";
+
+pub struct World {
+    folder: tempfile::TempDir,
+    pub home: PathBuf,
+    pub workspace: PathBuf,
+    pub binary: PathBuf,
+    pub model: Model,
+    pub config: Value,
+    http: reqwest::Client,
+}
+
+#[derive(Debug)]
+pub struct Output {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl World {
+    /// With a daemon running, and the session `s`.
+    pub async fn started(protocol: Protocol) -> Self {
+        let world = Self::new(protocol).await;
+        world.start().await;
+        world.create("s").await;
+        world
+    }
+
+    pub async fn new(protocol: Protocol) -> Self {
+        Self::with_home(protocol, "home").await
+    }
+
+    pub async fn with_home(protocol: Protocol, name: &str) -> Self {
+        #[allow(deprecated)]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let folder = tempfile::Builder::new().prefix("relume-test-").tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        let (home, workspace) = (root.join(name), root.join("workspace"));
+        fs::create_dir_all(&home).unwrap();
+        fs::create_dir(&workspace).unwrap();
+        let model = Model::serve(protocol).await;
+        let provider = json!({"protocol": protocol.name(), "baseUrl": model.url, "apiKey": KEY});
+        let config = json!({"model": "mock/model-1", "providers": {"mock": provider}, "approval": "auto", "python": python()});
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        let mut world = Self {
+            folder,
+            home,
+            workspace,
+            binary: env!("CARGO_BIN_EXE_relume").into(),
+            model,
+            config,
+            http,
+        };
+        world.configure(|_| {});
+        world
+    }
+
+    pub fn configure(&mut self, change: impl FnOnce(&mut Value)) {
+        change(&mut self.config);
+        fs::write(self.home.join("config.json"), serde_json::to_string_pretty(&self.config).unwrap())
+            .unwrap();
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        self.prepared(Command::new(&self.binary), arguments)
+    }
+
+    pub fn prepared(&self, mut command: Command, arguments: &[&str]) -> Command {
+        let path = format!("{}:/usr/bin:/bin", python().parent().unwrap().display());
+        command.args(arguments).current_dir(&self.workspace).env_clear().env("PATH", path);
+        command
+            .env("HOME", self.folder.path())
+            .env("TMPDIR", self.folder.path())
+            .env("RELUME_HOME", &self.home);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        command
+    }
+
+    pub fn spawn(&self, arguments: &[&str]) -> Child {
+        self.command(arguments).spawn().unwrap()
+    }
+
+    pub async fn cli(&self, arguments: &[&str]) -> Output {
+        finished(self.spawn(arguments)).await
+    }
+
+    /// The stdout of a command that must succeed.
+    pub async fn ok(&self, arguments: &[&str]) -> String {
+        let output = self.cli(arguments).await;
+        assert_eq!(output.code, Some(0), "{arguments:?}: {output:?}");
+        output.stdout
+    }
+
+    pub async fn start(&self) {
+        self.ok(&["daemon", "start"]).await;
+    }
+
+    pub fn daemon(&self) -> Value {
+        serde_json::from_slice(&fs::read(self.home.join("daemon.json")).unwrap()).unwrap()
+    }
+
+    pub async fn kill_daemon(&self) {
+        kill(self.daemon()["pid"].as_u64().unwrap()).await;
+    }
+
+    pub async fn crash(&self) {
+        self.kill_daemon().await;
+        self.start().await;
+    }
+
+    pub async fn dump(&self) -> Vec<Value> {
+        self.ok(&["journal", "dump", "--json"])
+            .await
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
+    pub fn file(&self, name: &str) -> String {
+        fs::read_to_string(self.workspace.join(name)).unwrap()
+    }
+
+    /// The processes that descend from this world's commands: all of them inherit its `HOME`.
+    pub fn processes(&self) -> Vec<u64> {
+        let mark = format!("HOME={}", self.folder.path().display());
+        let has_mark = |pid: &u64| {
+            let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+            environment.split(|&byte| byte == 0).any(|entry| entry == mark.as_bytes())
+        };
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(has_mark).collect()
+    }
+
+    pub fn keeper(&self) -> u64 {
+        let folder = fs::read_dir(self.home.join("run")).unwrap().next().unwrap().unwrap().path();
+        fs::read_to_string(folder.join("keeper.pid")).unwrap().parse().unwrap()
+    }
+}
+
+/// Every test also shows that `stop --all` leaves no process behind.
+impl Drop for World {
+    fn drop(&mut self) {
+        let stopped = self.command(&["daemon", "stop", "--all"]).as_std_mut().output().unwrap();
+        let deadline = std::time::Instant::now() + Duration::from_secs(5);
+        while !self.processes().is_empty() && std::time::Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        let left = self.processes();
+        left.iter().for_each(|&pid| signal(pid, Signal::KILL));
+        if std::thread::panicking() {
+            eprintln!("{}", fs::read_to_string(self.home.join("logs/daemon.log")).unwrap_or_default());
+        } else {
+            assert_eq!(left, [0; 0], "processes were left behind: {stopped:?}");
+        }
+    }
+}
+
+/// The interpreter itself and not a version manager's shim. `RELUME_TEST_PYTHON` names another.
+pub fn python() -> &'static Path {
+    static PYTHON: OnceLock<PathBuf> = OnceLock::new();
+    PYTHON.get_or_init(|| {
+        let name = std::env::var("RELUME_TEST_PYTHON").unwrap_or("python3".into());
+        let found =
+            std::process::Command::new(name).args(["-c", "import sys; print(sys.executable)"]).output();
+        String::from_utf8(found.expect("the tests need python3").stdout).unwrap().trim().into()
+    })
+}
+
+#[track_caller]
+pub fn soon<T>(future: impl Future<Output = T>) -> impl Future<Output = T> {
+    let caller = std::panic::Location::caller();
+    async move {
+        tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("waited in vain at {caller}"))
+    }
+}
+
+/// For a change that sends no event to a test, such as the end of a process that is not its child.
+pub async fn until(holds: impl AsyncFn() -> bool) {
+    soon(async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    })
+    .await;
+}
+
+pub async fn finished(child: Child) -> Output {
+    let output = soon(child.wait_with_output()).await.unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Output { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+/// Reads lines until one holds `wanted`, and returns them all.
+pub async fn read_until(reader: &mut BufReader<impl tokio::io::AsyncRead + Unpin>, wanted: &str) -> String {
+    let mut text = String::new();
+    while !text.contains(wanted) {
+        assert!(soon(reader.read_line(&mut text)).await.unwrap() > 0, "no {wanted:?} in {text:?}");
+    }
+    text
+}
+
+pub fn signal(pid: u64, signal: Signal) {
+    let _ = kill_process(Pid::from_raw(pid as i32).unwrap(), signal);
+}
+
+pub async fn kill(pid: u64) {
+    signal(pid, Signal::KILL);
+    until(async || !is_alive(pid)).await;
+}
+
+/// A zombie is not alive, unless it has threads that are still on their way out.
+pub fn is_alive(pid: u64) -> bool {
+    match fs::read_to_string(format!("/proc/{pid}/status")) {
+        Ok(status) => !(status.contains("State:\tZ") && status.contains("Threads:\t1\n")),
+        Err(_) => rustix::process::test_kill_process(Pid::from_raw(pid as i32).unwrap()).is_ok(),
+    }
+}
+
+/// A figure of /proc/PID/status.
+pub fn status_of(pid: u64, name: &str) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+    line.trim_matches(|character: char| !character.is_ascii_digit()).parse().unwrap()
+}
+
+pub fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+}
+
+pub fn write_with_mode(path: &Path, content: &str, mode: u32) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, content).unwrap();
+    fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode)).unwrap();
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, wanted: &[&str]) {
+    for wanted in wanted {
+        assert!(text.contains(wanted), "no {wanted:?} in {text:?}");
+    }
+}

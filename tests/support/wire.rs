@@ -1,0 +1,214 @@
+//! The three protocols from the provider's side.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::{Value, json, text};
+
+pub const SIGNATURE: &str = "c2lnbmVk+/==";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Protocol {
+    Chat,
+    Responses,
+    Messages,
+}
+
+pub const PROTOCOLS: [Protocol; 3] = [Protocol::Chat, Protocol::Responses, Protocol::Messages];
+
+/// Each counts 100 tokens in, 60 of them cached, and 7 out.
+#[derive(Default)]
+pub struct Reply {
+    reasoning: Option<String>,
+    text: Option<String>,
+    /// Id, name and arguments.
+    calls: Vec<(String, String, String)>,
+}
+
+impl Reply {
+    pub fn text(text: &str) -> Self {
+        Self { text: Some(text.into()), ..Self::default() }
+    }
+
+    pub fn reasoning(self, reasoning: &str) -> Self {
+        Self { reasoning: Some(reasoning.into()), ..self }
+    }
+
+    pub fn python(self, code: &str) -> Self {
+        self.tool("python", &json!({"code": code}).to_string())
+    }
+
+    pub fn tool(mut self, name: &str, arguments: &str) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        self.calls.push((
+            format!("call_{}", NEXT.fetch_add(1, Ordering::Relaxed)),
+            name.into(),
+            arguments.into(),
+        ));
+        self
+    }
+}
+
+impl Protocol {
+    pub fn name(self) -> &'static str {
+        ["chat_completions", "responses", "messages"][self as usize]
+    }
+
+    pub fn route(self) -> &'static str {
+        ["/v1/chat/completions", "/v1/responses", "/v1/messages"][self as usize]
+    }
+
+    pub fn events(self, reply: &Reply) -> Vec<String> {
+        let named = |event: Value| format!("event: {}\ndata: {event}\n\n", text(&event["type"]));
+        match self {
+            Self::Chat => chat(reply)
+                .iter()
+                .map(|event| format!("data: {event}\n\n"))
+                .chain(["data: [DONE]\n\n".into()])
+                .collect(),
+            Self::Responses => responses(reply).into_iter().map(named).collect(),
+            Self::Messages => messages(reply).into_iter().map(named).collect(),
+        }
+    }
+
+    pub fn results(self, request: &Value) -> Vec<String> {
+        let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+        let within = |key: &str| {
+            list(&request["messages"]).iter().flat_map(|message| list(&message[key])).collect::<Vec<_>>()
+        };
+        let pick = |parts: &[Value], kind: &str, name: &str, key: &str| -> Vec<Value> {
+            parts.iter().filter(|part| part[kind] == name).map(|part| part[key].clone()).collect()
+        };
+        let (calls, answered, results) = match self {
+            Self::Chat => {
+                let (calls, all) = (within("tool_calls"), list(&request["messages"]));
+                (
+                    pick(&calls, "type", "function", "id"),
+                    pick(&all, "role", "tool", "tool_call_id"),
+                    pick(&all, "role", "tool", "content"),
+                )
+            }
+            Self::Responses => {
+                let (all, result) = (list(&request["input"]), "function_call_output");
+                (
+                    pick(&all, "type", "function_call", "call_id"),
+                    pick(&all, "type", result, "call_id"),
+                    pick(&all, "type", result, "output"),
+                )
+            }
+            Self::Messages => {
+                let (all, result) = (within("content"), "tool_result");
+                (
+                    pick(&all, "type", "tool_use", "id"),
+                    pick(&all, "type", result, "tool_use_id"),
+                    pick(&all, "type", result, "content"),
+                )
+            }
+        };
+        assert_eq!(calls, answered, "a provider refuses a call with no result");
+        results
+            .iter()
+            .map(|result| result.as_str().or(result[0]["text"].as_str()).unwrap().to_owned())
+            .collect()
+    }
+}
+
+fn halves(text: &str) -> [&str; 2] {
+    let middle = text.char_indices().nth(text.chars().count() / 2).map_or(0, |(index, _)| index);
+    text.split_at(middle).into()
+}
+
+fn chat(reply: &Reply) -> Vec<Value> {
+    let mut deltas = vec![json!({"role": "assistant", "content": null})];
+    deltas.extend(
+        reply.reasoning.iter().flat_map(|all| halves(all)).map(|half| json!({"reasoning_content": half})),
+    );
+    deltas.extend(reply.text.iter().map(|text| json!({"content": text})));
+    for (index, (id, name, arguments)) in reply.calls.iter().enumerate() {
+        deltas.push(json!({"tool_calls": [{"index": index, "id": id, "type": "function", "function": {"name": name}}]}));
+        deltas.extend(
+            halves(arguments)
+                .map(|half| json!({"tool_calls": [{"index": index, "function": {"arguments": half}}]})),
+        );
+    }
+    let reason = if reply.calls.is_empty() { "stop" } else { "tool_calls" };
+    let usage =
+        json!({"prompt_tokens": 100, "completion_tokens": 7, "prompt_tokens_details": {"cached_tokens": 60}});
+    let closing = [
+        json!({"choices": [{"delta": {}, "finish_reason": reason}]}),
+        json!({"choices": [], "usage": usage}),
+    ];
+    deltas
+        .into_iter()
+        .map(|delta| json!({"choices": [{"index": 0, "delta": delta}]}))
+        .chain(closing)
+        .collect()
+}
+
+fn responses(reply: &Reply) -> Vec<Value> {
+    let mut parts = Vec::new();
+    if let Some(reasoning) = &reply.reasoning {
+        let summary = json!([{"type": "summary_text", "text": reasoning}]);
+        let item =
+            json!({"type": "reasoning", "id": "rs_1", "summary": summary, "encrypted_content": SIGNATURE});
+        parts.push(("reasoning_summary_text", reasoning, item));
+    }
+    if let Some(text) = &reply.text {
+        let content = json!([{"type": "output_text", "text": text, "annotations": []}]);
+        parts.push((
+            "output_text",
+            text,
+            json!({"type": "message", "id": "msg_1", "role": "assistant", "content": content}),
+        ));
+    }
+    for (id, name, arguments) in &reply.calls {
+        let item = json!({"type": "function_call", "id": "fc_1", "call_id": id, "name": name, "arguments": arguments});
+        parts.push(("function_call_arguments", arguments, item));
+    }
+    let mut events = vec![json!({"type": "response.created", "response": {"status": "in_progress"}})];
+    for (index, (kind, delta, item)) in parts.iter().enumerate() {
+        events.push(json!({"type": "response.output_item.added", "output_index": index, "item": {"type": item["type"]}}));
+        events.push(json!({"type": format!("response.{kind}.delta"), "output_index": index, "delta": delta}));
+        events.push(json!({"type": "response.output_item.done", "output_index": index, "item": item}));
+    }
+    let usage =
+        json!({"input_tokens": 100, "output_tokens": 7, "input_tokens_details": {"cached_tokens": 60}});
+    let output: Vec<_> = parts.into_iter().map(|(_, _, item)| item).collect();
+    events.push(json!({"type": "response.completed", "response": {"status": "completed", "output": output, "usage": usage}}));
+    events
+}
+
+fn messages(reply: &Reply) -> Vec<Value> {
+    let mut blocks = Vec::new();
+    if let Some(reasoning) = &reply.reasoning {
+        let deltas = vec![
+            json!({"type": "thinking_delta", "thinking": reasoning}),
+            json!({"type": "signature_delta", "signature": SIGNATURE}),
+        ];
+        blocks.push((json!({"type": "thinking", "thinking": "", "signature": ""}), deltas));
+    }
+    if let Some(text) = &reply.text {
+        blocks.push((json!({"type": "text", "text": ""}), vec![json!({"type": "text_delta", "text": text})]));
+    }
+    for (id, name, arguments) in &reply.calls {
+        let deltas = halves(arguments).map(|half| json!({"type": "input_json_delta", "partial_json": half}));
+        blocks.push((json!({"type": "tool_use", "id": id, "name": name, "input": {}}), deltas.into()));
+    }
+    let usage = json!({"input_tokens": 40, "cache_read_input_tokens": 60, "output_tokens": 1});
+    let mut events =
+        vec![json!({"type": "message_start", "message": {"usage": usage}}), json!({"type": "ping"})];
+    for (index, (block, deltas)) in blocks.into_iter().enumerate() {
+        events.push(json!({"type": "content_block_start", "index": index, "content_block": block}));
+        events.extend(
+            deltas
+                .into_iter()
+                .map(|delta| json!({"type": "content_block_delta", "index": index, "delta": delta})),
+        );
+        events.push(json!({"type": "content_block_stop", "index": index}));
+    }
+    let reason = if reply.calls.is_empty() { "end_turn" } else { "tool_use" };
+    events.push(
+        json!({"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": 7}}),
+    );
+    events.push(json!({"type": "message_stop"}));
+    events
+}
