@@ -1,13 +1,14 @@
-//! A journal's folder: the lock, format, watermark and ballast that stand beside sled's own files.
+//! A journal's folder: the lock, format and ballast that stand beside sled's own files.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::storage::sled::Sled;
+use crate::storage::sled::{Sled, copy_unsettled_segments};
 use crate::storage::{Medium, Storage};
+use crate::watermark::{self, Watermark};
 use crate::{Error, FORMAT};
 
 /// Space given up when the disk is full, since sled must write in order to open: three segments.
@@ -15,6 +16,9 @@ const BALLAST_BYTES: u64 = 12 << 20;
 
 /// A dead process's lock can linger in a child that is between fork and exec.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Holds what an opening may overwrite, until that opening has found the journal whole.
+pub const BEFORE_OPEN: &str = "before-open";
 
 /// A journal's folder, locked for this process.
 pub struct Folder {
@@ -25,8 +29,15 @@ pub struct Folder {
 impl Folder {
     pub fn lock(dir: &Path) -> Result<Self, Error> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(at(dir))?;
-        let lock = open_for_update(&dir.join("lock"))?;
-        patiently(|| locked(lock.try_lock(), dir), |error| matches!(error, Error::Locked(_)))?;
+        let path = dir.join("lock");
+        let take = || {
+            let lock = open_for_update(&path)?;
+            locked(lock.try_lock(), dir)?;
+            // A replacement may have swapped the folder between the opening and the locking.
+            let is_current = fs::metadata(&path)?.ino() == lock.metadata()?.ino();
+            if is_current { Ok(lock) } else { Err(Error::Locked(dir.to_owned())) }
+        };
+        let lock = patiently(take, |error| matches!(error, Error::Locked(_)))?;
         Ok(Self { dir: dir.to_owned(), _lock: lock })
     }
 
@@ -34,26 +45,34 @@ impl Folder {
     /// that nor a raised watermark is a creation that was cut short.
     fn create(&self) -> Result<Sled, Error> {
         let sled_dir = self.dir.join("sled");
-        let watermark_path = self.dir.join("watermark");
         if sled_dir.exists() {
-            if !matches!(Watermark::read(&watermark_path), Ok((_, 0))) {
+            if Watermark::read(&self.dir) != Ok(0) {
                 return Err(Error::Damaged(format!("{} is missing", self.dir.join("format").display())));
             }
             fs::remove_dir_all(&sled_dir)?;
         }
-        write_durably(&watermark_path, &Watermark::bytes(0, 0))?;
-        let sled = Sled::open(&sled_dir, Watermark::open(&watermark_path)?)?;
+        write_durably(&self.dir.join(watermark::FILE), &Watermark::bytes(0))?;
+        let sled = Sled::open(&sled_dir, Watermark::open(&self.dir)?)?;
         write_durably(&self.dir.join("format"), format!("{FORMAT}\n").as_bytes())?;
         sync_path(&self.dir.join(".."))?;
         Ok(sled)
     }
 
+    /// sled blanks what it takes for a torn tail, which after damage is data that salvage could have used.
     fn open_existing(&self) -> Result<Sled, Error> {
-        let open = || Sled::open(&self.dir.join("sled"), Watermark::open(&self.dir.join("watermark"))?);
-        match open() {
+        let (sled_dir, before_open) = (self.dir.join("sled"), self.dir.join(BEFORE_OPEN));
+        // One that is there already is from an opening that failed, and has more.
+        if !before_open.exists() && copy_unsettled_segments(&sled_dir, &before_open).is_err() {
+            let _ = fs::remove_file(&before_open);
+        }
+        let open = || Sled::open(&sled_dir, Watermark::open(&self.dir)?);
+        let sled = match open() {
             Err(Error::Storage(_)) if fs::remove_file(self.dir.join("ballast")).is_ok() => open(),
             opened => opened,
-        }
+        }?;
+        crate::reader::Reader { storage: &sled, durable: 0 }.last_position()?;
+        let _ = fs::remove_file(before_open);
+        Ok(sled)
     }
 
     /// There is room to write while the ballast is in place and one more segment's worth fits beside it.
@@ -76,78 +95,13 @@ impl Medium for Folder {
         let read_only = no_room.map(|error| format!("{}: {error}", self.dir.display()));
         Ok(Box::new(sled.with_read_only(read_only)))
     }
-}
 
-/// Reads a folder through a private copy, since opening sled writes to it and locks everyone else out.
-pub struct CopyOf(pub PathBuf);
-
-impl Medium for CopyOf {
-    fn open(&self, _after_failure: bool) -> Result<Box<dyn Storage>, Error> {
-        let dir = &self.0;
-        if !has_format(dir)? {
-            return Err(Error::Missing(dir.clone()));
-        }
-        let before = Watermark::read(&dir.join("watermark"))?;
-        if let Ok(lock) = File::open(dir.join("lock")) {
-            locked(lock.try_lock_shared(), dir)?;
-        }
-        // Removed on return: sled works on through its open files, and a killed reader leaves nothing.
-        let copy = tempfile::Builder::new().prefix("relume-journal-").tempdir()?;
-        let copied = copy_files(&dir.join("sled"), &copy.path().join("sled"));
-        if Watermark::read(&dir.join("watermark"))? != before {
-            return Err(Error::Locked(dir.clone()));
-        }
-        copied
-            .map_err(|error| Error::Storage(format!("copying it to {}: {error}", copy.path().display())))?;
-        fs::write(copy.path().join("watermark"), Watermark::bytes(before.0, before.1))?;
-        let sled = Sled::open(&copy.path().join("sled"), Watermark::open(&copy.path().join("watermark"))?)?;
-        Ok(Box::new(sled.with_read_only(Some("it is a copy for reading".into()))))
+    fn has_room(&self) -> bool {
+        self.make_room(true).is_ok()
     }
 }
 
-/// The last committed position, and a count of openings by which a reader tells that its copy is whole.
-/// Written after each sync and never synced itself, so it may lag behind the data but never leads it.
-pub struct Watermark {
-    file: File,
-    openings: u64,
-    position: u64,
-}
-
-impl Watermark {
-    fn open(path: &Path) -> Result<Self, Error> {
-        let (openings, position) = Self::read(path)?;
-        let watermark = Self { file: open_for_update(path)?, openings: openings + 1, position };
-        watermark.raise(position)?;
-        Ok(watermark)
-    }
-
-    pub fn position_at_open(&self) -> u64 {
-        self.position
-    }
-
-    pub fn raise(&self, position: u64) -> Result<(), Error> {
-        Ok(self.file.write_all_at(&Self::bytes(self.openings, position), 0)?)
-    }
-
-    fn bytes(openings: u64, position: u64) -> Vec<u8> {
-        let numbers = [openings.to_le_bytes(), position.to_le_bytes()].concat();
-        [numbers.as_slice(), &crc32fast::hash(&numbers).to_le_bytes()].concat()
-    }
-
-    fn read(path: &Path) -> Result<(u64, u64), Error> {
-        let bytes = match fs::read(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-            read => read.map_err(at(path))?,
-        };
-        let number = |offset: usize| Some(u64::from_le_bytes(*bytes.get(offset..)?.first_chunk()?));
-        number(0)
-            .zip(number(8))
-            .filter(|&(openings, position)| bytes == Self::bytes(openings, position))
-            .ok_or_else(|| Error::Damaged(format!("{} is missing or fails its checksum", path.display())))
-    }
-}
-
-fn has_format(dir: &Path) -> Result<bool, Error> {
+pub fn has_format(dir: &Path) -> Result<bool, Error> {
     let path = dir.join("format");
     let text = match fs::read(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
@@ -187,7 +141,7 @@ fn locked(attempt: Result<(), TryLockError>, dir: &Path) -> Result<(), Error> {
     })
 }
 
-fn open_for_update(path: &Path) -> Result<File, Error> {
+pub fn open_for_update(path: &Path) -> Result<File, Error> {
     OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path).map_err(at(path))
 }
 
@@ -199,17 +153,6 @@ fn write_durably(path: &Path, bytes: &[u8]) -> io::Result<()> {
     path.parent().map_or(Ok(()), sync_path)
 }
 
-fn copy_files(from: &Path, to: &Path) -> io::Result<()> {
-    fs::create_dir(to)?;
-    for entry in fs::read_dir(from)? {
-        let entry = entry?;
-        if entry.file_type()?.is_file() {
-            fs::copy(entry.path(), to.join(entry.file_name()))?;
-        }
-    }
-    Ok(())
-}
-
 fn reserve(mut file: &File, bytes: u64) -> io::Result<()> {
     match rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, bytes) {
         Err(rustix::io::Errno::OPNOTSUPP) => file.write_all(&vec![0; bytes as usize]),
@@ -217,6 +160,6 @@ fn reserve(mut file: &File, bytes: u64) -> io::Result<()> {
     }
 }
 
-fn at(path: &Path) -> impl Fn(io::Error) -> Error {
+pub fn at(path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| Error::Storage(format!("{}: {error}", path.display()))
 }

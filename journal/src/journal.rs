@@ -4,7 +4,8 @@ use std::thread::JoinHandle;
 
 use futures::{Stream, TryStreamExt, stream};
 
-use crate::folder::{CopyOf, Folder};
+use crate::copy::CopyOf;
+use crate::folder::Folder;
 use crate::layout::{HEADS, INDEX};
 use crate::record::check_size;
 use crate::storage::Medium;
@@ -36,8 +37,8 @@ impl Journal {
         Self::on(Arc::new(Folder::lock(folder.as_ref())?), false)
     }
 
-    /// Opens a temporary copy for reading. The original is never written, nor is a writer kept from
-    /// opening it. Fails with [`Error::Locked`] if one has it open, or opens it during the copying.
+    /// Opens a temporary copy of the journal as it is at one instant, for reading. The original is never
+    /// written, and may be open: its commits then wait while the copy is brought up to date.
     pub fn open_copy(folder: impl AsRef<Path>) -> Result<Self, Error> {
         Self::on(Arc::new(CopyOf(folder.as_ref().to_owned())), false)
     }
@@ -129,6 +130,16 @@ impl Journal {
     /// Fails with the reason if an append would be refused whatever it held.
     pub fn writable(&self) -> Result<(), Error> {
         self.0.writer.queue().refusal.clone().map_or(Ok(()), Err)
+    }
+
+    /// Whether the disk has room enough for [`reopen`](Self::reopen) to give a journal that takes writes.
+    pub fn has_room(&self) -> bool {
+        self.0
+            .medium
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .as_ref()
+            .is_some_and(|medium| medium.has_room())
     }
 
     /// The position of the last synced record.

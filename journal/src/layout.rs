@@ -1,13 +1,17 @@
 //! How records, heads, blobs and index entries lie in the ordered store. docs/journal.md has the table.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::storage::{Batch, Storage};
 use crate::{BlobId, Error};
 
-/// sled moves a leaf that passes a quarter segment to a file that it never syncs. With values of this
-/// size, no leaf gets there.
-const CHUNK_BYTES: usize = 16 << 10;
+/// sled moves a leaf that passes a quarter segment to a file that it never syncs. With values under
+/// 16 KiB, no leaf gets there.
+const CHUNK_BYTES: usize = 15 << 10;
+/// Starts each stored chunk, so that chunks can be found in a file that sled cannot read. No UTF-8 holds it.
+const CHUNK_MARK: [u8; 2] = [0xFF, 0xA7];
 const CHUNK_NUMBER_BYTES: usize = size_of::<u16>();
 const COMPRESS_FROM_BYTES: usize = 256;
 const PLAIN: u8 = 0;
@@ -25,6 +29,7 @@ pub struct Header {
     pub format: u8,
     pub position: u64,
     pub time_ms: u64,
+    pub ends_append: bool,
     /// Each blob, and the offset in the inline bytes at which it belongs.
     pub blobs: Vec<(u64, BlobId)>,
 }
@@ -58,6 +63,10 @@ pub fn blob_key(id: BlobId) -> Vec<u8> {
     [[BLOBS].as_slice(), &id.0].concat()
 }
 
+pub fn stream_in(record_key: &[u8]) -> String {
+    name_in(&record_key[..record_key.len().saturating_sub(size_of::<u64>())])
+}
+
 /// The number that ends a record's or a run's key.
 pub fn number_in(key: &[u8]) -> u64 {
     key.last_chunk().copied().map_or(0, u64::from_be_bytes)
@@ -78,7 +87,9 @@ pub fn put(batch: &mut Batch, key: &[u8], value: &[u8]) -> usize {
     let count = sealed.len() / CHUNK_BYTES + 1;
     for number in 0..count {
         let chunk = &sealed[number * CHUNK_BYTES..sealed.len().min((number + 1) * CHUNK_BYTES)];
-        batch.insert(chunk_key(key, number), Some(chunk.to_vec()));
+        let chunk_key = chunk_key(key, number);
+        let framed = frame(&chunk_key, chunk);
+        batch.insert(chunk_key, Some(framed));
     }
     count
 }
@@ -123,13 +134,44 @@ pub fn scan<'a>(
         })
 }
 
-fn complete(storage: &dyn Storage, key: &[u8], mut sealed: Vec<u8>) -> Result<Vec<u8>, Error> {
+fn complete(storage: &dyn Storage, key: &[u8], first: Vec<u8>) -> Result<Vec<u8>, Error> {
+    let damaged = || Error::Damaged(format!("{} fails its checksum", describe(key)));
+    let mut sealed = unframe(&first).ok_or_else(damaged)?.2.to_vec();
     let mut count = 1;
     while sealed.len() == count * CHUNK_BYTES {
-        sealed.extend(storage.get(&chunk_key(key, count))?.unwrap_or_default());
+        let next = storage.get(&chunk_key(key, count))?.unwrap_or_default();
+        sealed.extend_from_slice(unframe(&next).ok_or_else(damaged)?.2);
         count += 1;
     }
-    unseal(key, &sealed).ok_or_else(|| Error::Damaged(format!("{} fails its checksum", describe(key))))
+    unseal(key, &sealed).ok_or_else(damaged)
+}
+
+fn frame(chunk_key: &[u8], data: &[u8]) -> Vec<u8> {
+    let lengths = [chunk_key.len() as u16, data.len() as u16].map(u16::to_le_bytes);
+    let mut framed = [&CHUNK_MARK[..], lengths.as_flattened(), chunk_key, data].concat();
+    framed.extend(crc32fast::hash(&framed).to_le_bytes());
+    framed
+}
+
+/// The length, key and data of the chunk with which `bytes` start.
+fn unframe(bytes: &[u8]) -> Option<(usize, &[u8], &[u8])> {
+    let (key_length, rest) = bytes.strip_prefix(&CHUNK_MARK)?.split_first_chunk()?;
+    let (data_length, rest) = rest.split_first_chunk()?;
+    let (key, rest) = rest.split_at_checked(u16::from_le_bytes(*key_length).into())?;
+    let (data, rest) = rest.split_at_checked(u16::from_le_bytes(*data_length).into())?;
+    let (summed, sum) = (bytes.len() - rest.len(), rest.first_chunk()?);
+    (crc32fast::hash(&bytes[..summed]) == u32::from_le_bytes(*sum)).then_some((summed + sum.len(), key, data))
+}
+
+/// The place, key and data of each intact chunk that lies anywhere in `bytes`.
+pub fn chunks_in(bytes: &[u8]) -> impl Iterator<Item = (Range<usize>, &[u8], &[u8])> {
+    let mut from = 0;
+    std::iter::from_fn(move || {
+        let (start, (length, key, data)) =
+            (from..bytes.len()).find_map(|start| Some((start, unframe(&bytes[start..])?)))?;
+        from = start + length;
+        Some((start..from, key, data))
+    })
 }
 
 fn seal(key: &[u8], value: &[u8]) -> Vec<u8> {
@@ -141,7 +183,7 @@ fn seal(key: &[u8], value: &[u8]) -> Vec<u8> {
     [&checksum(key, method, body).to_le_bytes()[..], &[method], body].concat()
 }
 
-fn unseal(key: &[u8], sealed: &[u8]) -> Option<Vec<u8>> {
+pub fn unseal(key: &[u8], sealed: &[u8]) -> Option<Vec<u8>> {
     let (sum, rest) = sealed.split_first_chunk()?;
     let (&method, body) = rest.split_first()?;
     if u32::from_le_bytes(*sum) != checksum(key, method, body) {
@@ -166,7 +208,7 @@ fn checksum(key: &[u8], method: u8, body: &[u8]) -> u32 {
 fn describe(key: &[u8]) -> String {
     match key.split_first() {
         Some((&RECORDS, _)) => {
-            format!("record {} of {}", number_in(key), name_in(&key[..key.len().saturating_sub(8)]))
+            format!("record {} of {}", number_in(key), stream_in(key))
         }
         Some((&RUNS, _)) => format!("the entry for position {}", number_in(key)),
         Some((&HEADS, _)) => format!("the head of {}", name_in(key)),

@@ -23,15 +23,19 @@
 
 mod blob;
 mod codec;
+mod copy;
 mod error;
 mod folder;
 mod journal;
 mod layout;
 mod reader;
 mod record;
+mod remains;
+mod replacement;
 mod storage;
 #[cfg(test)]
 mod tests;
+mod watermark;
 mod writer;
 
 pub use blob::BlobId;
@@ -39,6 +43,8 @@ pub use codec::{Payload, decode, encode};
 pub use error::Error;
 pub use journal::Journal;
 pub use record::{Append, Record};
+pub use remains::Remains;
+pub use replacement::Replacement;
 pub use storage::memory::MemoryDisk;
 
 /// The version of the files and records that this build writes.

@@ -29,7 +29,7 @@ impl Reader<'_> {
         let mut page = Page::new(limit);
         while !page.is_full() {
             let record = match entries.next().transpose()? {
-                Some((key, value)) if layout::number_in(&key) == seq => self.record(stream, seq, &value)?,
+                Some((key, value)) if layout::number_in(&key) == seq => self.record(stream, seq, &value)?.0,
                 None if seq > head => break,
                 Some(_) | None => return Err(Error::Damaged(format!("record {seq} of {stream} is missing"))),
             };
@@ -67,9 +67,23 @@ impl Reader<'_> {
         Ok(page.records)
     }
 
+    /// The last position stored, which must have reached the watermark.
     pub fn last_position(&self) -> Result<u64, Error> {
         let key = self.storage.last_key_in(RUNS)?;
-        Ok(key.map_or(0, |key| layout::number_in(layout::without_chunk_number(&key))))
+        let last = key.map_or(0, |key| layout::number_in(layout::without_chunk_number(&key)));
+        match self.storage.watermark() {
+            watermark if last < watermark => Err(Error::Damaged(format!(
+                "positions {} to {watermark} were committed and are gone",
+                last + 1
+            ))),
+            _ => Ok(last),
+        }
+    }
+
+    /// One record, and whether it is the last of its append.
+    pub fn one(&self, stream: &str, seq: u64) -> Result<Option<(Record, bool)>, Error> {
+        let value = layout::get(self.storage, &layout::record_key(stream, seq))?;
+        value.map(|value| self.record(stream, seq, &value)).transpose()
     }
 
     pub fn blob(&self, id: BlobId) -> Result<Option<Vec<u8>>, Error> {
@@ -97,14 +111,13 @@ impl Reader<'_> {
     }
 
     fn record_at(&self, stream: &str, seq: u64, position: u64) -> Result<Record, Error> {
-        let value = layout::get(self.storage, &layout::record_key(stream, seq))?;
-        let record = value.map(|value| self.record(stream, seq, &value)).transpose()?;
+        let record = self.one(stream, seq)?.map(|(record, _)| record);
         record.filter(|record| record.position == position).ok_or_else(|| {
             Error::Damaged(format!("record {seq} of {stream} (position {position}) is missing"))
         })
     }
 
-    fn record(&self, stream: &str, seq: u64, value: &[u8]) -> Result<Record, Error> {
+    fn record(&self, stream: &str, seq: u64, value: &[u8]) -> Result<(Record, bool), Error> {
         if let Some(&format) = value.first().filter(|&&format| format > FORMAT) {
             return Err(Error::NewerFormat(format.into()));
         }
@@ -121,13 +134,8 @@ impl Reader<'_> {
             copied += before.len();
         }
         payload.extend_from_slice(&inline[copied..]);
-        Ok(Record {
-            stream: stream.to_owned(),
-            seq,
-            position: header.position,
-            time_ms: header.time_ms,
-            payload,
-        })
+        let Header { position, time_ms, ends_append, .. } = header;
+        Ok((Record { stream: stream.to_owned(), seq, position, time_ms, payload }, ends_append))
     }
 }
 

@@ -3,7 +3,7 @@ use std::path::Path;
 
 use futures::{StreamExt, TryStreamExt};
 
-use crate::{Append, BlobId, Error, Journal, MemoryDisk, Payload, layout};
+use crate::{Append, BlobId, Error, Journal, MemoryDisk, Payload, Remains, Replacement, layout};
 
 fn append(stream: &str, seq: u64, texts: &[&str]) -> Append {
     let start = Append::new(stream, seq, 1000 + seq);
@@ -67,7 +67,7 @@ async fn an_append_must_continue_its_stream() {
 async fn values_of_any_size_come_back_whole() {
     on_every_storage(async |journal| {
         // The sizes straddle the blob threshold and, with the five bytes of the seal, a chunk's end.
-        for (len, seq) in [0, 1023, 1024, 16_378, 16_379, 16_380, 32_763, 3_000_000].into_iter().zip(1..) {
+        for (len, seq) in [0, 1023, 1024, 15_354, 15_355, 15_356, 30_715, 3_000_000].into_iter().zip(1..) {
             let bytes = noise(seq, len);
             store(&journal, Append::new("a", seq, 0).record(Payload::from_bytes(&bytes))).await;
             assert!(journal.read("a", seq - 1, 1).unwrap()[0].payload == bytes, "{len} bytes");
@@ -235,7 +235,6 @@ async fn a_copy_changes_nothing_and_keeps_no_writer_out() {
     let _writer = Journal::open(folder.path()).unwrap();
     assert_eq!(texts(&copy, "a").unwrap().len(), 2);
     assert!(matches!(copy.append(append("a", 3, &["x"])).await, Err(Error::ReadOnly(_))));
-    assert!(matches!(Journal::open_copy(folder.path()), Err(Error::Locked(_))));
     assert!(matches!(Journal::open(folder.path()), Err(Error::Locked(_))));
 }
 
@@ -249,10 +248,10 @@ async fn the_stored_bytes_of_format_1_do_not_change() {
     assert_eq!(
         stored,
         [
-            "6861000000 616bfd9b0001",
-            "696b000000 800743200007",
-            "7000000000000000010000 82de3d6f0001610101",
-            "73610000000000000000010000 6f8fb7c8000101fbe90300026869"
+            "6861000000 ffa7050006006861000000616bfd9b000134e339ff",
+            "696b000000 ffa705000600696b0000008007432000073b738a75",
+            "7000000000000000010000 ffa70b000900700000000000000001000082de3d6f0001610101dc1d42c6",
+            "73610000000000000000010000 ffa70d000f0073610000000000000000010000bb639bf0000101fbe90301000268693f70b71a"
         ]
     );
 }
@@ -261,4 +260,149 @@ async fn the_stored_bytes_of_format_1_do_not_change() {
 fn a_corrupt_length_or_a_trailing_byte_is_an_error() {
     assert!(crate::decode::<String>(&[253, 255, 255, 255, 255, 255, 255, 255, 127]).is_err());
     assert!(crate::decode::<u8>(&[1, 2]).is_err());
+}
+
+#[tokio::test]
+async fn a_copy_taken_while_a_writer_is_busy_is_a_whole_prefix() {
+    let folder = tempfile::tempdir().unwrap();
+    let journal = Journal::open(folder.path()).unwrap();
+    let writer = tokio::spawn(async move {
+        for seq in 1.. {
+            store(&journal, append("a", seq, &[&seq.to_string()])).await;
+        }
+    });
+    let mut lengths = Vec::new();
+    while lengths.len() < 5 {
+        let path = folder.path().to_owned();
+        let copy = tokio::task::spawn_blocking(|| Journal::open_copy(path)).await.unwrap().unwrap();
+        let found = texts(&copy, "a").unwrap();
+        assert!(found.iter().zip(1..).all(|(text, seq): (_, u64)| *text == seq.to_string()));
+        assert_eq!(found.len() as u64, copy.position());
+        lengths.push(found.len());
+    }
+    writer.abort();
+    assert!(lengths.is_sorted() && lengths[0] < lengths[4], "{lengths:?}");
+}
+
+#[tokio::test]
+async fn a_replacement_takes_effect_whole_or_not_at_all() {
+    let home = tempfile::tempdir().unwrap();
+    let (folder, draft) = (home.path().join("journal"), home.path().join("draft"));
+    store(&Journal::open(&folder).unwrap(), append("a", 1, &["old"])).await;
+    for (commits, expected) in [(false, "old"), (true, "new")] {
+        let replacement = Replacement::begin(&folder, &draft).unwrap();
+        replacement.journal().append(append("a", 1, &["new"])).await.unwrap();
+        if commits {
+            replacement.commit().await.unwrap()
+        } else {
+            drop(replacement)
+        }
+        assert_eq!(
+            (texts(&Journal::open(&folder).unwrap(), "a").unwrap(), draft.exists()),
+            (vec![expected.into()], commits)
+        );
+    }
+    assert_eq!(texts(&Journal::open(&draft).unwrap(), "a").unwrap(), ["old"]);
+}
+
+#[tokio::test]
+async fn the_remains_lose_only_the_damaged_stream_even_after_sled_has_blanked_the_rest() {
+    let folder = tempfile::tempdir().unwrap();
+    let journal = Journal::open(folder.path()).unwrap();
+    store(&journal, append("a", 1, &["kept"])).await;
+    store(&journal, append("a", 2, &["same append", "victim"])).await;
+    store(&journal, append("b", 1, &["later"])).await;
+    store(&journal, append("a", 4, &["after the hole"])).await;
+    drop(journal);
+    let mut bytes = fs::read(folder.path().join("sled/db")).unwrap();
+    while let Some(start) = bytes.windows(6).position(|window| window == b"victim") {
+        bytes[start] ^= 1;
+    }
+    fs::write(folder.path().join("sled/db"), bytes).unwrap();
+    for _ in 0..2 {
+        assert!(matches!(Journal::open(folder.path()), Err(Error::Damaged(_))));
+    }
+
+    let remains = Remains::search(folder.path()).unwrap();
+    let kept: Vec<String> = remains.records().map(|record| record.unwrap().decode().unwrap()).collect();
+    assert_eq!(kept, ["kept", "later"]);
+    assert_eq!((remains.lost(), remains.missing_positions()), (&[("a".to_owned(), 2..=4)][..], &[3..=3][..]));
+}
+
+/// Flips and cuts at seeded places. `RELUME_TEST_LONG` tries many more.
+#[tokio::test]
+async fn no_flipped_byte_or_cut_loses_a_record_in_silence() {
+    let original = tempfile::tempdir().unwrap();
+    let mut journal = Journal::open(original.path()).unwrap();
+    for seq in 1..=120 {
+        let stream = ["a", "b", "c"][seq as usize % 3];
+        let payload = Payload::from_bytes(&noise(seq, [100, 3000, 20_000][seq as usize % 7 % 3]));
+        store(&journal, Append::new(stream, (seq - 1) / 3 + 1, seq).record(payload)).await;
+        // Damage before sled's snapshot shows only on reading, and after it on opening.
+        if seq == 60 {
+            journal = journal.reopen().unwrap();
+        }
+    }
+    let whole = journal.read_all(0, 1000).unwrap();
+    drop(journal);
+    let data = fs::read(original.path().join("sled/db")).unwrap();
+    let used = layout::chunks_in(&data).last().unwrap().0.end;
+
+    let (trials, mut reported) = (if std::env::var_os("RELUME_TEST_LONG").is_some() { 1000 } else { 24 }, 0);
+    for seed in 0..trials {
+        let place = u32::from_le_bytes(noise(seed, 4).try_into().unwrap()) as usize % used;
+        let mut damaged = data.clone();
+        if seed % 4 == 3 {
+            damaged.truncate(place)
+        } else {
+            damaged[place] ^= 1 << (seed % 8)
+        }
+        fs::write(original.path().join("sled/db"), damaged).unwrap();
+        let read = Journal::open_copy(original.path()).and_then(|copy| {
+            ["a", "b", "c"]
+                .iter()
+                .try_for_each(|stream| copy.read(stream, 0, 1000).map(|all| assert_eq!(all.len(), 40)))?;
+            copy.read_all(0, 1000)
+        });
+        match read {
+            Ok(records) => assert!(records == whole, "seed {seed} changed the records in silence"),
+            Err(Error::Damaged(_)) => reported += 1,
+            Err(other) => panic!("seed {seed}: {other}"),
+        }
+        let remains = Remains::search(original.path()).unwrap();
+        assert!(
+            remains.records().map(Result::unwrap).all(|record| record == whole[record.position as usize - 1])
+        );
+        assert_eq!(
+            remains.records().len() < whole.len(),
+            !remains.missing_positions().is_empty(),
+            "seed {seed}"
+        );
+    }
+    println!("{trials} trials: {reported} reported as damage, and the rest harmless");
+    assert!(reported > 0);
+}
+
+proptest::proptest! {
+    #[test]
+    fn a_record_with_any_byte_changed_is_damage(payload in proptest::collection::vec(0..4_u8, 0..3000), pick: proptest::sample::Index, place: proptest::sample::Index, change in 1..=255_u8) {
+        let disk = MemoryDisk::default();
+        let journal = Journal::in_memory(&disk).unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        runtime.block_on(store(&journal, Append::new("a", 1, 0).record(Payload::from_bytes(&payload))));
+        proptest::prop_assert_eq!(&journal.read("a", 0, 1).unwrap()[0].payload, &payload);
+        {
+            let entries = &mut disk.disk().entries;
+            let index = pick.index(entries.len());
+            *place.get_mut(entries.values_mut().nth(index).unwrap()) ^= change;
+        }
+        proptest::prop_assert!(matches!(journal.read("a", 0, 1).and(journal.read_all(0, 1)), Err(Error::Damaged(_))));
+    }
+
+    #[test]
+    fn decoding_any_bytes_gives_an_error_or_a_value_no_longer_than_they_are(bytes: Vec<u8>) {
+        if let Ok((value, _)) = crate::codec::decode_prefix::<layout::Header>(&bytes) {
+            proptest::prop_assert!(crate::encode(&value).unwrap().len() <= bytes.len());
+        }
+    }
 }

@@ -53,13 +53,6 @@ pub struct Queue {
 impl Writer {
     pub fn new(storage: Box<dyn Storage>) -> Result<Self, Error> {
         let position = Reader { storage: &*storage, durable: 0 }.last_position()?;
-        let watermark = storage.watermark();
-        if position < watermark {
-            return Err(Error::Damaged(format!(
-                "positions {} to {watermark} were committed and are gone",
-                position + 1
-            )));
-        }
         Ok(Self {
             queue: Mutex::new(Queue {
                 position,
@@ -212,6 +205,7 @@ fn put_records(batch: &mut Batch, append: &Append, position_before: u64) -> Resu
             format: FORMAT,
             position: position_before + offset + 1,
             time_ms: append.time_ms,
+            ends_append: offset + 1 == append.payloads.len() as u64,
             blobs: payload.large.iter().map(|large| (large.offset, large.id)).collect(),
         })?;
         value.extend_from_slice(&payload.inline);

@@ -48,6 +48,10 @@ impl Medium for MemoryDisk {
     fn open(&self, _after_failure: bool) -> Result<Box<dyn Storage>, Error> {
         Ok(Box::new(self.clone()))
     }
+
+    fn has_room(&self) -> bool {
+        !self.disk().full
+    }
 }
 
 impl Storage for MemoryDisk {

@@ -16,6 +16,9 @@ pub type Entries<'a> = Box<dyn Iterator<Item = Result<(Vec<u8>, Vec<u8>), Error>
 pub trait Medium: Send + Sync {
     /// Opens the store, with all that it holds synced. The last one opened must have been dropped.
     fn open(&self, after_failure: bool) -> Result<Box<dyn Storage>, Error>;
+
+    /// Whether a store opened now would take writes.
+    fn has_room(&self) -> bool;
 }
 
 /// The contract: a batch that [`commit`](Self::commit) accepted survives any crash, whole. One that it

@@ -1,16 +1,18 @@
 //! sled 0.34, with the guards that make it keep the [`Storage`] contract. docs/journal.md gives the reasons.
 
 use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use super::{Batch, Entries, Storage};
 use crate::Error;
-use crate::folder::{Watermark, patiently, sync_path};
+use crate::folder::{patiently, sync_path};
+use crate::watermark::Watermark;
 
 /// Fixed at creation. The default of 512 KiB nearly doubles the size on disk.
-const SEGMENT_BYTES: usize = 4 << 20;
+pub const SEGMENT_BYTES: usize = 4 << 20;
 const CACHE_BYTES: u64 = 16 << 20;
 
 pub struct Sled {
@@ -85,18 +87,36 @@ impl Storage for Sled {
                 None => changes.remove(key),
             }
         }
-        guarded(|| self.db.apply_batch(changes))?;
-        self.sync()?;
-        self.watermark.raise(position)
+        self.watermark
+            .raise_after(position, || guarded(|| self.db.apply_batch(changes)).and_then(|()| self.sync()))
     }
 
     fn watermark(&self) -> u64 {
-        self.watermark.position_at_open()
+        self.watermark.position_at_open
     }
 
     fn read_only(&self) -> Option<String> {
         self.read_only.clone()
     }
+}
+
+/// Copies the segments that sled's next opening will replay: those that end after its last snapshot.
+pub fn copy_unsettled_segments(dir: &Path, to: &Path) -> io::Result<()> {
+    // A snapshot is named by its log position, and a segment's header has its own, inverted, after a checksum.
+    let snapshot_position = |entry: fs::DirEntry| {
+        u64::from_str_radix(entry.file_name().to_str()?.strip_prefix("snap.")?, 16).ok()
+    };
+    let settled = fs::read_dir(dir)?.flatten().filter_map(snapshot_position).max().unwrap_or(0);
+    let (mut data, mut copy) = (File::open(dir.join("db"))?, File::create(to)?);
+    for offset in (0..data.metadata()?.len()).step_by(SEGMENT_BYTES) {
+        let mut inverted = [0; 8];
+        data.read_exact_at(&mut inverted, offset + 4)?;
+        if (u64::from_le_bytes(inverted) ^ i64::MAX as u64).saturating_add(SEGMENT_BYTES as u64) > settled {
+            data.seek(SeekFrom::Start(offset))?;
+            io::copy(&mut (&data).take(SEGMENT_BYTES as u64), &mut copy)?;
+        }
+    }
+    Ok(())
 }
 
 /// A kill during an open leaves these, and the next open would fail on them.

@@ -1,0 +1,54 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+
+use crate::folder::{Folder, at, sync_path};
+use crate::{Error, Journal};
+
+/// A new journal that is written beside an old one, and then takes its place in one step.
+///
+/// The old one is locked meanwhile. If this is dropped, or the process dies, the old one is untouched.
+pub struct Replacement {
+    _old: Folder,
+    folder: PathBuf,
+    draft: Option<PathBuf>,
+    journal: Journal,
+}
+
+impl Replacement {
+    /// Starts an empty journal in `draft`, which must be on the file system of `folder`, and is emptied first.
+    pub fn begin(folder: impl Into<PathBuf>, draft: impl Into<PathBuf>) -> Result<Self, Error> {
+        let (folder, draft) = (folder.into(), draft.into());
+        let old = Folder::lock(&folder)?;
+        if draft.exists() {
+            fs::remove_dir_all(&draft).map_err(at(&draft))?;
+        }
+        Ok(Self { _old: old, folder, journal: Journal::open(&draft)?, draft: Some(draft) })
+    }
+
+    /// The new journal.
+    pub fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    /// Swaps the two folders. The old journal is then where the draft was, for the caller to keep or remove.
+    pub async fn commit(mut self) -> Result<(), Error> {
+        self.journal.sync_all().await?;
+        self.journal.close();
+        let draft = self.draft.as_deref().unwrap_or(Path::new(""));
+        renameat_with(CWD, draft, CWD, &self.folder, RenameFlags::EXCHANGE)
+            .map_err(|errno| at(draft)(errno.into()))?;
+        self.draft = None;
+        Ok(sync_path(&self.folder.join(".."))?)
+    }
+}
+
+impl Drop for Replacement {
+    fn drop(&mut self) {
+        self.journal.close();
+        if let Some(draft) = &self.draft {
+            let _ = fs::remove_dir_all(draft);
+        }
+    }
+}
