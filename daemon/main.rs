@@ -20,6 +20,8 @@ use crate::home::Home;
 
 fn main() -> ExitCode {
     relume_actors::run_keeper_if_asked();
+    // Or the daemon and its kernels would keep a caller's descriptors, such as the lock of `flock relume ...`.
+    close_fds::set_fds_cloexec_threadsafe(3, &[]);
     match run(Args::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => exit::report(&error),

@@ -53,8 +53,15 @@ impl Services {
         self.environments.borrow().get(session).unwrap_or(&self.fallback_environment).clone()
     }
 
+    /// A key that an earlier client brought stays, so that a second terminal without it pauses no turn.
     pub fn set_environment(&self, session: &str, environment: Environment) {
+        let settings = self.settled_settings().unwrap_or_default();
+        let keys = settings.secret_variables();
         self.environments.send_modify(|all| {
+            let earlier = all.get(session).into_iter().flat_map(Environment::iter);
+            let kept = earlier.filter(|(name, _)| keys.contains(name) && environment.get(name).is_none());
+            let environment: Environment =
+                environment.iter().chain(kept).map(|(name, value)| (name.into(), value.into())).collect();
             // Sessions started from one shell share one copy.
             let shared = all.values().take(64).find(|known| **known == environment).cloned();
             all.insert(session.to_owned(), shared.unwrap_or(environment));

@@ -148,7 +148,7 @@ async fn stop_leaves_kernels_and_stop_all_ends_them_with_the_daemon_down() {
 
     world.start().await;
     let request = world.model.next().await;
-    assert_has(&request.results()[0], &["interrupted"]);
+    assert_has(&request.results()[0], &["interrupted", "being stopped"]);
     assert_has(&request.results()[1], &["kernel was stopped", "'next'"]);
     request.answer("done");
     assert_eq!(world.turn(&input).await["state"], "completed");
@@ -195,6 +195,15 @@ async fn dump_filters_and_follows_without_starting_or_blocking_the_daemon() {
         assert_eq!(read_until(&mut lines, word).await.lines().count(), 1);
     }
     follow.kill().await.unwrap();
+}
+
+#[tokio::test]
+async fn the_daemon_keeps_no_descriptor_of_the_command_that_started_it() {
+    let world = World::new(Protocol::Chat).await;
+    // With the pipe of stdout kept open as 7, the output would never end.
+    let script = ["-c", "exec \"$0\" exec 1 7>&1", world.binary.to_str().unwrap()];
+    let shell = world.prepared(tokio::process::Command::new("sh"), &script).spawn().unwrap();
+    assert_eq!(finished(shell).await.stdout, "1\n");
 }
 
 #[tokio::test]

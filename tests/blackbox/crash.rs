@@ -213,9 +213,13 @@ async fn a_turn_without_its_key_is_paused_until_a_client_brings_it() {
     assert_eq!(with_key(&["resume", "s"]).await.code, Some(0));
     let request = world.model.next().await;
     assert_eq!(request.headers["authorization"], format!("Bearer {KEY}"));
-    request.answer("done");
+    assert_eq!(world.kinds().await, ["user"]);
+
+    // A second terminal that lacks the key does not take it away.
+    world.ok(&["run", "--session", "s", "--steer", "--detach", "more"]).await;
+    request.answer("first");
+    world.model.next().await.answer("done");
     assert_eq!(world.turn(&input).await["output"], "done");
-    assert_eq!(world.kinds().await, ["user", "assistant"]);
 }
 
 #[tokio::test]

@@ -42,6 +42,10 @@ async fn cells_give_what_a_python_user_expects() {
         ("print('{\"result\": {}}\\n~{}')", "{\"result\": {}}\n~{}\n"),
         (pool, "[4, 9]\n"),
         ("if os.fork(): _ = os.wait()\n'once'", "'once'\n"),
+        (
+            "class Plain:\n  _repr_png_ = lambda _: None\n  __repr__ = lambda _: 'no picture'\nPlain()",
+            "no picture\n",
+        ),
         ("sys.exit()", ""),
         ("os.close(1); os.close(2); x", "20\n"),
     ];
@@ -63,6 +67,11 @@ async fn an_error_shows_source_lines_and_none_of_the_kernels_own() {
         ("import asyncio\nawait asyncio.sleep(0)\ndivide(None)", &["    divide(None)\n"], "TypeError"),
         ("x = (1,\ny y)", &["y y"], "SyntaxError"),
         ("input()", &[], "EOFError"),
+        (
+            "class Odd(Exception):\n  __getattr__ = {}.__getitem__\nraise Odd('odd')",
+            &["raise Odd"],
+            "Odd: odd",
+        ),
         ("raise SystemExit(3)", &[], "SystemExit: 3"),
         ("raise ValueError('\\ud83d')", &[], "ValueError: ?"),
         ("def again(): again()\nagain()", &["repeated"], "RecursionError"),
@@ -139,6 +148,26 @@ async fn a_cell_that_cannot_be_interrupted_costs_the_kernel_and_says_so() {
     assert_eq!(world.eval("'x' in dir()").await, "False\n");
     assert_ne!(world.kernel().await["instance_id"], before["instance_id"]);
     assert!(!is_alive(before["pid"].as_u64().unwrap()));
+}
+
+#[tokio::test]
+async fn a_timeout_holds_for_a_large_cell_that_a_blocked_kernel_never_reads() {
+    let (world, gate) = (world().await, Gate::new().await);
+    world.eval(&format!("import asyncio\nawait asyncio.sleep(0)\n_ = asyncio.get_running_loop().call_later(0.1, lambda: {gate})")).await;
+    let _at_gate = gate.reached().await;
+    let input = world.submit(json!({"kind": "cell", "code": "#".repeat(200_000), "timeout_ms": 1})).await;
+    assert_has(text(&world.turn(&input).await["output"]), &["timed out", "was killed"]);
+}
+
+#[tokio::test]
+async fn a_python_that_dies_before_every_cell_is_not_started_for_ever() {
+    let world = World::new(Protocol::Chat).await;
+    let sabotage = "import os\nos.register_at_fork(after_in_child=lambda: os._exit(9))";
+    std::fs::write(world.workspace.join("sitecustomize.py"), sabotage).unwrap();
+    let output =
+        finished(world.command(&["exec", "1"]).env("PYTHONPATH", &world.workspace).spawn().unwrap()).await;
+    assert_has(&output.stderr, &["did not run", "exited with status 9"]);
+    assert_eq!(world.dump().await.iter().filter(|entry| entry["type"] == "starting").count(), 2);
 }
 
 #[tokio::test]

@@ -79,12 +79,17 @@ impl CellResult {
         self.failed(format!("The Python kernel {how}"), consequence)
     }
 
-    /// Ends the text with `error` and `advice`, in brackets on a line of their own.
-    pub fn failed(mut self, error: String, advice: &str) -> Self {
+    pub fn failed(self, error: String, advice: &str) -> Self {
+        let note = format!("{}. {advice}", error.trim_end_matches('.'));
+        Self { error: Some(error), ..self.noting(note.trim_end()) }
+    }
+
+    /// Ends the text with `note`, in brackets on a line of its own.
+    pub fn noting(mut self, note: &str) -> Self {
         if !self.text.is_empty() && !self.text.ends_with('\n') {
             self.text.push('\n');
         }
-        self.text += &format!("[{}]\n", format!("{}. {advice}", error.trim_end_matches('.')).trim_end());
-        Self { error: Some(error), ..self }
+        self.text += &format!("[{note}]\n");
+        self
     }
 }

@@ -52,6 +52,8 @@ struct Call {
     losses_told_through: u64,
     sent_seq: Option<u64>,
     interrupt_seq: Option<u64>,
+    /// A process has already ended with this cell sent and not begun.
+    was_passed_on: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,6 +94,8 @@ pub enum Report {
     Result {
         call: u64,
         result: CellResult,
+        /// By an interrupt or a timeout.
+        was_cut: bool,
         ended: Option<String>,
     },
     /// The process ended with no cell begun, even if one had been sent.
@@ -192,8 +196,14 @@ impl Entity for Kernel {
     fn apply(&mut self, event: Event, stamp: Stamp) {
         match event {
             Event::CellAccepted { call, cell, losses_told_through } => {
-                self.call =
-                    Some(Call { id: call, cell, losses_told_through, sent_seq: None, interrupt_seq: None });
+                self.call = Some(Call {
+                    id: call,
+                    cell,
+                    losses_told_through,
+                    sent_seq: None,
+                    interrupt_seq: None,
+                    was_passed_on: false,
+                });
                 (self.last_call, self.finished) = (call, None);
             }
             Event::Starting { instance } => {
@@ -212,7 +222,9 @@ impl Entity for Kernel {
             }
             Event::Attached { pid, python: _ } => self.change_process(|process| process.pid = Some(pid)),
             Event::CellSent { call: _ } => self.change_call(|call| call.sent_seq = Some(stamp.seq)),
-            Event::CellNotBegun { call: _ } => self.change_call(|call| call.sent_seq = None),
+            Event::CellNotBegun { call: _ } => {
+                self.change_call(|call| (call.sent_seq, call.was_passed_on) = (None, true))
+            }
             Event::InterruptSent { call: _ } => self.change_call(|call| call.interrupt_seq = Some(stamp.seq)),
             Event::CellFinished { call, result } => {
                 (self.call, self.finished, self.loss) = (None, Some((call, result)), None)
@@ -330,8 +342,14 @@ impl Kernel {
             {
                 vec![Event::CellSent { call }]
             }
-            (Report::Result { call, result, ended }, None) if current(call).is_some() => {
+            (Report::Result { call, result, was_cut, ended }, None) if current(call).is_some() => {
                 match ended.map(as_asked) {
+                    None if process.stopping => {
+                        vec![self.finish(call, result.noting("The Python kernel is being stopped."))]
+                    }
+                    None if was_cut => {
+                        vec![self.finish(call, result.noting("The kernel and its variables are kept."))]
+                    }
                     None => vec![self.finish(call, result)],
                     Some(how) => {
                         vec![
@@ -352,10 +370,15 @@ impl Kernel {
                 failed.into_iter().chain([Event::Ended { how, idle: false }]).collect()
             }
             (Report::EndedIdle { how }, None) => {
-                // An unbegun cell gets the next kernel, unless someone wanted it stopped.
-                let unbegun = sent.map(|call| match process.stopping || call.interrupt_seq.is_some() {
-                    true => self.finish(call.id, CellResult::not_run("it was stopped before it began")),
-                    false => Event::CellNotBegun { call: call.id },
+                // A waiting cell gets one more kernel, so that a Python that always dies is not started for ever.
+                let unbegun = self.call.as_ref().map(|call| {
+                    if process.stopping || call.interrupt_seq.is_some() {
+                        self.finish(call.id, CellResult::not_run("it was stopped before it began"))
+                    } else if call.was_passed_on {
+                        self.finish(call.id, CellResult::not_run(&format!("the Python kernel {how}")))
+                    } else {
+                        Event::CellNotBegun { call: call.id }
+                    }
                 });
                 unbegun.into_iter().chain([Event::Ended { how: as_asked(how), idle: true }]).collect()
             }

@@ -187,15 +187,14 @@ impl Job {
                         .await?;
                     result.images.push(Image { media_type, blob });
                 }
-                let kept = if ended.is_none() { "The kernel and its variables are kept." } else { "" };
                 let result = match stopped_by {
                     Some(StoppedBy::Timeout) => {
-                        result.failed("The cell timed out and was interrupted".into(), kept)
+                        result.failed("The cell timed out and was interrupted".into(), "")
                     }
-                    Some(StoppedBy::Interrupt) => result.failed("The cell was interrupted".into(), kept),
+                    Some(StoppedBy::Interrupt) => result.failed("The cell was interrupted".into(), ""),
                     None => result,
                 };
-                Report::Result { call, result, ended }
+                Report::Result { call, result, was_cut: stopped_by.is_some(), ended }
             }
         })
     }

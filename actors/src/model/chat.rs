@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::body::Body;
 use super::decoder::{CallIds, Chunk, Dialect, MAX_CALLS, MAX_PARTS, Step, check_count};
-use super::json::{append_at, count_at, sound_arguments, text_at};
+use super::json::{append_at, count_at, sound_arguments, sound_name, text_at};
 use super::{Context, Failure, Item, Native, Reply, ToolCall, Usage};
 
 pub fn encode(context: &Context, transcript: &[Item]) -> String {
@@ -247,7 +247,8 @@ impl Decoder {
         self.opaque.iter().for_each(|(key, value)| message[key] = value.clone());
         if !self.calls.is_empty() {
             let calls = self.calls.iter().map(|OpenCall { call, opaque, .. }| {
-                let function = json!({"name": call.name, "arguments": sound_arguments(&call.arguments)});
+                let function =
+                    json!({"name": sound_name(&call.name), "arguments": sound_arguments(&call.arguments)});
                 let mut whole = json!({"id": call.id, "type": "function", "function": function});
                 opaque.iter().for_each(|(key, value)| whole[key] = value.clone());
                 whole

@@ -38,11 +38,10 @@ impl Failure {
     }
 
     pub fn of_response(status: u16, body: &str, retry_after_ms: Option<u64>) -> Self {
-        let said = json::parse(body)
-            .ok()
-            .and_then(|body| message_in(&body))
-            .unwrap_or_else(|| body.trim().to_owned());
-        Self::new(kind_of(status, body, retry_after_ms), format!("HTTP {status}: {said}"))
+        // An error page from a proxy may mention anything, so only JSON is searched for a cause.
+        let error = json::parse(body).unwrap_or_default();
+        let said = message_in(&error).unwrap_or_else(|| body.trim().to_owned());
+        Self::new(kind_of(status, &error.to_string(), retry_after_ms), format!("HTTP {status}: {said}"))
     }
 
     /// An error that came as an event, after the status had said 200.
@@ -75,8 +74,9 @@ fn kind_of(status: u16, body: &str, retry_after_ms: Option<u64>) -> FailureKind 
         401 | 403 => FailureKind::KeyRefused,
         _ if mentions(&["insufficient_quota"]) => FailureKind::Permanent,
         400 | 404 | 422 if mentions(&["encrypted", "signature", "id 'rs_"]) => FailureKind::ReasoningRefused,
-        // llama.cpp answers 500 when its model has no vision.
-        400 | 404 | 415 | 422 | 500 if mentions(&["image", "multimodal"]) => FailureKind::ImagesRefused,
+        // llama.cpp's answer when its model has no vision.
+        500 if mentions(&["image input is not supported"]) => FailureKind::ImagesRefused,
+        400 | 404 | 415 | 422 if mentions(&["image", "multimodal"]) => FailureKind::ImagesRefused,
         413 => FailureKind::ImagesRefused,
         408 | 409 | 425 | 429 | 500 | 502.. => FailureKind::Transient { retry_after_ms },
         _ => FailureKind::Permanent,

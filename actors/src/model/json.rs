@@ -28,6 +28,13 @@ pub fn sound_arguments(arguments: &str) -> String {
     Value::Object(arguments_object(arguments).unwrap_or_default()).to_string()
 }
 
+/// A name that the model made up must not get every later request refused.
+pub fn sound_name(name: &str) -> String {
+    let allowed =
+        |character: char| if character.is_ascii_alphanumeric() || character == '-' { character } else { '_' };
+    if name.is_empty() { "unnamed".into() } else { name.chars().take(64).map(allowed).collect() }
+}
+
 /// The string at `key`, or nothing.
 pub fn text_at<'a>(value: &'a Value, key: &str) -> &'a str {
     value[key].as_str().unwrap_or_default()

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::body::Body;
 use super::decoder::{CallIds, Chunk, Dialect, MAX_PARTS, Step, check_count};
-use super::json::{append_at, arguments_object, comma_separated, count_at, text_at};
+use super::json::{append_at, arguments_object, comma_separated, count_at, sound_name, text_at};
 use super::{Context, Failure, Image, Item, Native, Reply, ToolCall, Usage};
 
 /// The protocol demands a limit.
@@ -163,7 +163,7 @@ impl Dialect for Decoder {
                     };
                     let id = ids.unique(&plain_id(text_at(&block, "id")));
                     let call = ToolCall { id, name: text_at(&block, "name").to_owned(), arguments };
-                    block["id"] = json!(call.id);
+                    (block["id"], block["name"]) = (json!(call.id), json!(sound_name(&call.name)));
                     block["input"] = Value::Object(arguments_object(&call.arguments).unwrap_or_default());
                     reply.calls.push(call);
                 }

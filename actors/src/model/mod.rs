@@ -17,7 +17,7 @@ pub use client::{Client, Endpoint};
 pub use decoder::Chunk;
 pub use delta::Delta;
 pub use failure::{Failure, FailureKind};
-pub use json::{arguments_object, sound_arguments};
+pub use json::{arguments_object, sound_arguments, sound_name};
 pub use transcript::{Context, Image, Item, Model, Native, Protocol, Reply, Tool, ToolCall, Usage};
 
 /// Recorded with each request. Raise it with any change to the bytes that an encoder makes.

@@ -4,13 +4,19 @@ use serde_json::{Map, Value, json};
 
 use super::body::Body;
 use super::decoder::{CallIds, Chunk, Dialect, MAX_PARTS, Step, check_count};
-use super::json::{append_at, comma_separated, count_at, sound_arguments, text_at};
+use super::json::{append_at, comma_separated, count_at, sound_arguments, sound_name, text_at};
 use super::{Context, Failure, Image, Item, Native, Reply, ToolCall, Usage};
+
+/// OpenAI's models from before reasoning, which refuse a request that asks for it.
+const WITHOUT_REASONING: [&str; 3] = ["gpt-3", "gpt-4", "chatgpt-4"];
 
 pub fn encode(context: &Context, transcript: &[Item]) -> String {
     let mut body = Body::default();
     body.raw(r#"{"model":"#).string(&context.model.name);
-    body.raw(r#","stream":true,"store":false,"include":["reasoning.encrypted_content"]"#);
+    body.raw(r#","stream":true,"store":false"#);
+    if !WITHOUT_REASONING.iter().any(|family| context.model.name.starts_with(family)) {
+        body.raw(r#","include":["reasoning.encrypted_content"]"#);
+    }
     if let Some(tokens) = context.model.max_output_tokens {
         body.raw(&format!(r#","max_output_tokens":{tokens}"#));
     }
@@ -123,7 +129,7 @@ impl Dialect for Decoder {
     fn finish(self: Box<Self>, ids: &mut CallIds) -> Reply {
         let Self { mut finished, open_call, streamed_text, streamed_reasoning, response } = *self;
         finished.extend(open_call.map(Value::Object));
-        let listed = response["output"].as_array().filter(|listed| listed.len() >= finished.len());
+        let listed = response["output"].as_array().filter(|listed| listed.len() > finished.len());
         let mut items = listed.cloned().unwrap_or(finished);
         // Reasoning that nothing follows is refused when it is sent back.
         while items.pop_if(|item| item["type"] == "reasoning").is_some() {}
@@ -138,6 +144,7 @@ impl Dialect for Decoder {
                 let call = ToolCall { id: ids.unique(text_at(item, "call_id")), name, arguments };
                 (item["call_id"], item["arguments"]) =
                     (json!(call.id), json!(sound_arguments(&call.arguments)));
+                item["name"] = json!(sound_name(&call.name));
                 reply.calls.push(call);
             } else if item["type"] == "message" {
                 let parts = item["content"].as_array().into_iter().flatten();

@@ -133,12 +133,12 @@ fn opaque_fields_and_reasoning_blocks_are_kept_for_the_way_back() {
     let reply = chat([
         json!({"reasoning": "a", "reasoning_details": [{"type": "reasoning.text", "index": 0, "text": "a", "signature": ""}]}),
         json!({"reasoning": "b", "reasoning_details": [{"type": "reasoning.text", "index": 0, "text": "b", "signature": "s"}]}),
-        json!({"tool_calls": [{"id": "c", "extra_content": signed, "function": {"name": "t", "arguments": "{broken"}}]}),
+        json!({"tool_calls": [{"id": "c", "extra_content": signed, "function": {"name": "t<|x", "arguments": "{broken"}}]}),
     ]);
     let expected = json!({
         "role": "assistant", "content": null, "reasoning": "ab",
         "reasoning_details": [{"type": "reasoning.text", "index": 0, "text": "ab", "signature": "s"}],
-        "tool_calls": [{"id": "c", "type": "function", "function": {"name": "t", "arguments": "{}"}, "extra_content": signed}],
+        "tool_calls": [{"id": "c", "type": "function", "function": {"name": "t__x", "arguments": "{}"}, "extra_content": signed}],
     });
     assert_eq!(serde_json::from_str::<Value>(reply.native.as_ref().unwrap()).unwrap(), expected);
     assert_eq!((&*reply.reasoning, &*reply.calls[0].arguments), ("ab", "{broken"));
@@ -198,6 +198,19 @@ fn errors_in_a_stream_are_sorted_by_what_can_be_done() {
     for (protocol, event, kind) in cases {
         assert_eq!(decode(protocol, [event]), Err(Failure::new(kind, "m")));
     }
+}
+
+#[test]
+fn an_error_page_that_mentions_an_image_is_still_retried() {
+    let failure = Failure::of_response(500, "<body style='background-image: none'>", None);
+    assert_eq!(failure.kind, FailureKind::Transient { retry_after_ms: None });
+}
+
+#[test]
+fn a_model_without_reasoning_is_not_asked_for_it() {
+    let mut context = context(Protocol::Responses);
+    context.model.name = "gpt-4.1".into();
+    assert!(!encode(&context, &exchange("x", 0)).contains("encrypted_content"));
 }
 
 #[test]

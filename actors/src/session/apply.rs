@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::tools::{self, Code};
 use super::{Accepted, Call, Event, Input, Open, Queued, Session, Step, Turn};
 use crate::kernel::CellResult;
-use crate::model::{Item, Native, ToolCall, Usage, sound_arguments};
+use crate::model::{Item, Native, ToolCall, Usage, sound_arguments, sound_name};
 use crate::runtime::Stamp;
 
 const TITLE_CHARACTERS: usize = 80;
@@ -117,7 +117,7 @@ impl Open {
             Input::Message { .. } => {
                 let sound = ToolCall {
                     arguments: sound_arguments(&call.arguments),
-                    name: tools::sound_name(&call.name),
+                    name: sound_name(&call.name),
                     id: call.id.clone(),
                 };
                 match self.transcript.last_mut() {

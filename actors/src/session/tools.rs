@@ -60,10 +60,3 @@ pub fn code_of(call: &ToolCall) -> Result<Code, String> {
         None => Err(format!("the argument \"timeout_ms\" is a number from 1 to {MAX_TIMEOUT_MS}")),
     }
 }
-
-/// A name that the model made up must not get every later request refused.
-pub fn sound_name(name: &str) -> String {
-    let allowed =
-        |character: char| if character.is_ascii_alphanumeric() || character == '-' { character } else { '_' };
-    if name.is_empty() { "unnamed".into() } else { name.chars().take(64).map(allowed).collect() }
-}

@@ -24,10 +24,22 @@ class Channel:
         self.incoming = incoming
         self.outgoing = outgoing
         self.buffer = bytearray()
+        self.unsent = bytearray()
 
     def send(self, *message: object) -> None:
         body = marshal.dumps(message)  # type: ignore[arg-type]
-        write_all(self.outgoing, len(body).to_bytes(LENGTH_BYTES, "little") + body)
+        self.unsent += len(body).to_bytes(LENGTH_BYTES, "little") + body
+        self.flush()
+
+    def flush(self) -> None:
+        """Writes all that is unsent, or on a pipe that does not block, what fits."""
+        try:
+            while self.unsent:
+                del self.unsent[: os.write(self.outgoing, self.unsent)]
+        except BlockingIOError:
+            pass
+        except BrokenPipeError:
+            self.unsent.clear()
 
     def fill(self) -> bool:
         """Reads once. False means that the other side has closed."""

@@ -10,6 +10,7 @@ import linecache
 import os
 import signal
 import sys
+import tokenize  # noqa: F401 (linecache would import it late, when a workspace file could stand in for it)
 import traceback
 import types
 import warnings
@@ -45,8 +46,10 @@ class Executor:
         vars(builtins)["show"] = self.images.show
         vars(self.main)["__builtins__"] = builtins
         for stream in (sys.stdout, sys.stderr):
-            stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
-        faulthandler.enable()
+            # A start-up script may have put in streams of its own.
+            with contextlib.suppress(Exception):
+                stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
+        faulthandler.enable(2)
         warnings.filterwarnings("ignore", message=".*non-interactive, and thus cannot be shown")
         signal.signal(signal.SIGINT, self.on_interrupt)
         while (code := self.next_cell()) is not None:
@@ -117,7 +120,9 @@ class Executor:
             return ""
         vars(builtins)["_"] = value
         if is_picture(value):
-            self.images.show(value)
+            # Many such values have no picture to give, and their text is result enough.
+            with contextlib.suppress(Exception):
+                self.images.show(value)
         return repr(value) + "\n"
 
 
@@ -125,10 +130,23 @@ def describe_error(error: BaseException) -> tuple[str, str | None]:
     """The traceback without the kernel's own frames, and one line that sums it up."""
     if isinstance(error, SystemExit) and error.code in (None, 0):
         return "", None
-    report = traceback.TracebackException.from_exception(error)
-    frames = [frame for frame in report.stack if frame.filename != OWN_FILE]
-    first = next((index for index, frame in enumerate(frames) if frame.filename.startswith("<cell ")), None)
-    report.stack[:] = [] if first is None else frames[first:]
-    lines = [line for line in report.format_exception_only() if not line.startswith(" ")]
-    summary = (lines[0] if lines else type(error).__name__).strip()[:SUMMARY_CHARACTERS]
-    return "".join(report.format()), summary.encode("utf-8", "replace").decode()
+    try:
+        report = traceback.TracebackException.from_exception(error)
+        report.stack = cells_part(report.stack)
+        text = "".join(report.format())
+        summary = next(line for line in report.format_exception_only() if not line.startswith(" "))
+    except BaseException:
+        # An exception's own methods can break the formatting, which must not cost the kernel.
+        summary = type(error).__name__
+        with contextlib.suppress(BaseException):
+            summary += f": {error}"
+        stack = "".join(cells_part(traceback.extract_tb(error.__traceback__)).format())
+        text = f"Traceback (most recent call last):\n{stack}{summary}\n"
+    return text, summary.strip()[:SUMMARY_CHARACTERS].encode("utf-8", "replace").decode()
+
+
+def cells_part(stack: traceback.StackSummary) -> traceback.StackSummary:
+    frames = [frame for frame in stack if frame.filename != OWN_FILE]
+    while frames and not frames[0].filename.startswith("<cell "):
+        frames.pop(0)
+    return traceback.StackSummary(frames)

@@ -30,6 +30,7 @@ READ_BYTES = 1 << 16
 # A pipe holds a mebibyte at most, so this many reads get all that was written before a given moment.
 DRAIN_READS = 16
 BACKLOG_BYTES = 1 << 12
+LAST_WORDS_BYTES = 500
 ESCALATE_AFTER_SECONDS = 2.0
 LONGEST_WAIT_SECONDS = 3600.0
 
@@ -84,7 +85,7 @@ class Monitor:
         self.previous: Capture | None = None
         self.backlog = b""
         self.woken, wake = os.pipe()
-        for descriptor in (wake, output, executor.incoming):
+        for descriptor in (wake, output, executor.incoming, executor.outgoing):
             os.set_blocking(descriptor, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -99,9 +100,11 @@ class Monitor:
     def serve(self) -> None:
         send({"ready": {"protocol": PROTOCOL_VERSION, "pid": self.pid, "python": sys.version.split()[0]}})
         while (ended := os.waitpid(self.pid, os.WNOHANG))[0] == 0:
-            for descriptor in select.select(list(self.readers), [], [], self.seconds_to_wait())[0]:
+            writers = [self.executor.outgoing] if self.executor.unsent else []
+            for descriptor in select.select(list(self.readers), writers, [], self.seconds_to_wait())[0]:
                 if descriptor in self.readers:
                     self.readers[descriptor]()
+            self.executor.flush()
             self.keep_time()
         while self.read_executor():
             pass
@@ -125,6 +128,7 @@ class Monitor:
         data = self.read(KEEPER_IN)
         if not data:
             # The end of its input lets an idle executor exit in order, flushing its files.
+            self.executor.unsent.clear()
             os.close(self.executor.outgoing)
             self.stop_cell("interrupt")
         self.requests += data
@@ -179,8 +183,7 @@ class Monitor:
             self.cell.capture.end_line()
             self.cell.capture.write(b"[printed by this cell]\n")
             self.backlog = b""
-        with contextlib.suppress(BrokenPipeError):
-            self.executor.send(request["code"])
+        self.executor.send(request["code"])
 
     def stop_cell(self, reason: str) -> None:
         if (cell := self.cell) and not cell.stopped_by:
@@ -234,7 +237,10 @@ class Monitor:
         if self.cell and (self.cell.started or self.cell.stopped_by):
             self.finish_cell(self.cell, error=None, images=[], ended=how)
         else:
-            send({"ended_idle": how})
+            self.drain_output()
+            printed = self.cell.capture.head if self.cell else self.backlog
+            last_words = printed[-LAST_WORDS_BYTES:].decode("utf-8", "replace").strip()
+            send({"ended_idle": f"{how}, after printing: {last_words}" if last_words else how})
 
 
 def send(frame: dict[str, object], prefix: str = "") -> None:
