@@ -41,7 +41,7 @@ pub enum Command {
     /// Start, stop or check the daemon
     #[command(subcommand)]
     Daemon(DaemonCommand),
-    /// Inspect the journal
+    /// Inspect, check, back up or rewrite the journal
     #[command(subcommand)]
     Journal(JournalCommand),
     /// Store a provider's API key, read from the terminal or from stdin
@@ -124,7 +124,7 @@ pub enum DaemonCommand {
     Start,
     /// Stop it. Kernels run on, and turns go on at the next start
     Stop {
-        /// End the kernels too
+        /// Have the kernels save their variables and end too
         #[arg(long)]
         all: bool,
     },
@@ -142,6 +142,50 @@ pub enum DaemonCommand {
 pub enum JournalCommand {
     /// Print events as a timeline, with the daemon up or down
     Dump(DumpArgs),
+    /// Check every event, and name what is damaged. Changes nothing
+    Verify {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Fold every stream again, and compare each model request and snapshot with what was recorded
+    Replay(ReplayArgs),
+    /// Show what the journal holds, and what takes the space
+    Stats {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Write a backup as JSON lines, with the daemon up or down
+    Export {
+        /// The file, or - for stdout
+        file: PathBuf,
+    },
+    /// Make a backup the journal of a new RELUME_HOME
+    Import {
+        /// The file, or - for stdin
+        file: PathBuf,
+    },
+    /// Replace a damaged journal with what is intact in it, and keep the old one
+    Salvage,
+    /// Rewrite the journal without the deleted sessions
+    Purge,
+}
+
+#[derive(clap::Args)]
+pub struct ReplayArgs {
+    /// Only this session
+    #[arg(long, short, value_name = "ID")]
+    pub session: Option<String>,
+    /// Print the session's state after this event of its stream
+    #[arg(long, value_name = "SEQ", conflicts_with = "request")]
+    pub at: Option<u64>,
+    /// Print the bytes that the model was sent at this event, or last before it
+    #[arg(long, value_name = "SEQ")]
+    pub request: Option<u64>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(clap::Args)]

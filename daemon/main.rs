@@ -15,7 +15,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::args::{Args, Command, DaemonCommand, JournalCommand};
 use crate::client::Client;
-use crate::commands::{daemon, demo, doctor, dump, login, sessions, turn};
+use crate::commands::{daemon, demo, doctor, dump, journal, login, sessions, turn};
 use crate::home::Home;
 
 fn main() -> ExitCode {
@@ -55,6 +55,13 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Daemon(DaemonCommand::Restart) => daemon::restart(&client()?).await,
         Command::Daemon(DaemonCommand::Status { json }) => daemon::status(&client()?, json).await,
         Command::Journal(JournalCommand::Dump(args)) => dump::dump(&client()?, args).await,
+        Command::Journal(JournalCommand::Verify { json }) => journal::verify(&Home::locate()?, json).await,
+        Command::Journal(JournalCommand::Replay(args)) => journal::replay(&Home::locate()?, args).await,
+        Command::Journal(JournalCommand::Stats { json }) => journal::stats(&Home::locate()?, json),
+        Command::Journal(JournalCommand::Export { file }) => journal::export(&Home::locate()?, &file),
+        Command::Journal(JournalCommand::Import { file }) => journal::import(&Home::locate()?, &file).await,
+        Command::Journal(JournalCommand::Salvage) => journal::salvage(&Home::locate()?).await,
+        Command::Journal(JournalCommand::Purge) => journal::purge(&Home::locate()?).await,
         Command::Login { provider } => login::login(&Home::locate()?, provider),
         Command::Doctor => doctor::doctor(&client()?).await,
         Command::Demo => demo::demo().await,

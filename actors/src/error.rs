@@ -20,7 +20,7 @@ pub enum ErrorKind {
     Conflict,
     /// What the caller meant to change has changed since it was read.
     Stale,
-    /// The settings do not allow it.
+    /// The settings do not allow it, or a newer build wrote the journal.
     Configuration,
     /// A queue is full. Try again later.
     Busy,
@@ -30,7 +30,7 @@ pub enum ErrorKind {
     Unavailable,
     /// The disk is full or failing. Work goes on by itself once it takes writes again.
     Storage,
-    /// The journal has lost or changed something, or a newer build wrote it.
+    /// The journal has lost or changed something.
     Damaged,
     /// A bug in relume.
     Internal,
@@ -58,7 +58,8 @@ impl From<relume_journal::Error> for Error {
             Journal::Closed => return Self::unavailable(),
             Journal::Locked(_) => ErrorKind::Locked,
             Journal::Missing(_) => ErrorKind::NotFound,
-            Journal::Damaged(_) | Journal::NewerFormat(_) => ErrorKind::Damaged,
+            Journal::Damaged(_) => ErrorKind::Damaged,
+            Journal::NewerFormat(_) => ErrorKind::Configuration,
             Journal::Storage(_) | Journal::ReadOnly(_) => ErrorKind::Storage,
             _ => ErrorKind::Internal,
         };

@@ -20,17 +20,24 @@
 //! ```
 #![warn(missing_docs)]
 
+mod any_event;
+mod downtime;
 mod environment;
 mod error;
+mod home;
 mod inspect;
 mod keeper;
 mod kernel;
 mod live;
+#[doc(hidden)]
+#[allow(missing_docs)]
+pub mod maintenance;
 mod model;
 mod runtime;
 mod services;
 mod session;
 mod settings;
+mod tool;
 mod tree;
 
 pub use environment::Environment;
@@ -38,7 +45,7 @@ pub use error::{Error, ErrorKind};
 pub use inspect::{Entry, Inspector};
 pub use keeper::run_keeper_if_asked;
 pub use kernel::find_python;
-pub use model::Protocol;
+pub use model::{Message, ModelError, ModelProvider, ModelReply, ModelRequest, Protocol};
 pub use session::history::{HistoryItem, ImageInfo, ItemKind};
 pub use session::view::{
     Configuration, Input, KernelInfo, KernelState, Page, SessionInfo, SessionState, TokenUsage, Turn,
@@ -46,4 +53,5 @@ pub use session::view::{
 };
 pub use session::{Approval, FailureCode};
 pub use settings::{Provider, Secret, Settings};
+pub use tool::{Tool, ToolCall, ToolDefinition};
 pub use tree::{Tree, TreeBuilder, Update, check_id};

@@ -6,17 +6,23 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::sync::watch;
 
-use crate::keeper::RunFolder;
+use crate::downtime::Downtime;
+use crate::home::Home;
+use crate::kernel::Budget;
 use crate::live::Live;
 use crate::settings::Resolved;
+use crate::tool::HostTool;
 use crate::{Environment, Error, ErrorKind, Settings, model};
 
 pub type LoadSettings = Box<dyn Fn() -> Result<Settings, String> + Send + Sync>;
 
 pub struct Services {
-    pub home: PathBuf,
+    pub home: Home,
     pub keeper_executable: PathBuf,
-    pub started_ms: u64,
+    pub downtime: Downtime,
+    pub budget: Budget,
+    pub tools: Vec<HostTool>,
+    pub providers: Vec<(String, model::HostProvider)>,
     pub live: Live,
     pub client: model::Client,
     pub load_settings: LoadSettings,
@@ -28,8 +34,8 @@ pub struct Services {
 impl Services {
     /// The settings as the host has them now.
     pub fn settings(&self) -> Result<Arc<Settings>, Error> {
-        let settings =
-            Arc::new((self.load_settings)().map_err(|cause| Error::new(ErrorKind::Configuration, cause))?);
+        let loaded = (self.load_settings)().map_err(|cause| Error::new(ErrorKind::Configuration, cause))?;
+        let settings = Arc::new(Settings { host_providers: self.providers.clone(), ..loaded });
         *self.last_settings.lock().unwrap_or_else(PoisonError::into_inner) = Some(settings.clone());
         Ok(settings)
     }
@@ -38,6 +44,11 @@ impl Services {
     pub fn settled_settings(&self) -> Result<Arc<Settings>, Error> {
         let last = self.last_settings.lock().unwrap_or_else(PoisonError::into_inner).clone();
         last.map_or_else(|| self.settings(), Ok)
+    }
+
+    /// For what must go on even while the settings are broken.
+    pub fn settings_or_default(&self) -> Arc<Settings> {
+        self.settled_settings().unwrap_or_default()
     }
 
     pub fn resolve(
@@ -55,7 +66,7 @@ impl Services {
 
     /// A key that an earlier client brought stays, so that a second terminal without it pauses no turn.
     pub fn set_environment(&self, session: &str, environment: Environment) {
-        let settings = self.settled_settings().unwrap_or_default();
+        let settings = self.settings_or_default();
         let keys = settings.secret_variables();
         self.environments.send_modify(|all| {
             let earlier = all.get(session).into_iter().flat_map(Environment::iter);
@@ -70,17 +81,5 @@ impl Services {
 
     pub fn forget_environment(&self, session: &str) {
         self.environments.send_modify(|all| _ = all.remove(session));
-    }
-
-    pub fn run_folder(&self, instance: &str) -> RunFolder {
-        RunFolder::new(self.home.join("run").join(instance))
-    }
-
-    pub fn output_folder(&self, session: &str) -> PathBuf {
-        self.home.join("output").join(session)
-    }
-
-    pub fn output_file(&self, session: &str, call: u64) -> PathBuf {
-        self.output_folder(session).join(format!("{call}.log"))
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::model::{Endpoint, Model};
+use crate::model::{Endpoint, HostProvider, Model, Route};
 use crate::{Environment, Error, ErrorKind, Protocol};
 
 /// Name, protocol, base URL, and the variable that holds the key.
@@ -21,6 +21,9 @@ const PRESETS: [(&str, Protocol, &str, Option<&str>); 5] = [
 /// With no model named, the first of these whose provider has a key is used.
 const DEFAULT_MODELS: [&str; 2] = ["anthropic/claude-opus-5-6", "openai/gpt-6.2-sol"];
 
+const MINUTE: Duration = Duration::from_secs(60);
+const MAX_RETRIES: u32 = 8;
+
 /// The tree's settings. The default has presets for `anthropic`, `openai`, `openrouter`, `ollama` and `llamacpp`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -31,6 +34,17 @@ pub struct Settings {
     pub providers: BTreeMap<String, Provider>,
     /// The kernels' interpreter. See [`crate::find_python`].
     pub python: Option<PathBuf>,
+    /// The resident memory of all kernels, past which idle ones are released. By default 2 GiB.
+    pub kernel_budget_bytes: u64,
+    /// How long a kernel may be idle before it is released. By default 30 minutes.
+    pub kernel_idle_timeout: Duration,
+    /// How long a kernel may take to save its variables. By default a minute.
+    pub kernel_save_timeout: Duration,
+    /// How long a kernel waits for a tree before it releases itself. By default a day.
+    pub kernel_orphan_timeout: Duration,
+    /// A turn found after this long with no tree comes back paused. By default an hour.
+    pub pause_after: Duration,
+    pub(crate) host_providers: Vec<(String, HostProvider)>,
 }
 
 /// A server that answers model requests.
@@ -66,7 +80,7 @@ enum Piece {
 /// A model, and how to reach it.
 pub(crate) struct Resolved {
     pub model: Model,
-    pub endpoint: Endpoint,
+    pub route: Route,
     pub max_retries: u32,
 }
 
@@ -78,7 +92,17 @@ impl Default for Settings {
                 Provider { api_key: variable.map(Secret::variable), ..Provider::new(protocol, base_url) },
             )
         };
-        Self { model: None, providers: PRESETS.into_iter().map(preset).collect(), python: None }
+        Self {
+            model: None,
+            providers: PRESETS.into_iter().map(preset).collect(),
+            python: None,
+            kernel_budget_bytes: 2 << 30,
+            kernel_idle_timeout: 30 * MINUTE,
+            kernel_save_timeout: MINUTE,
+            kernel_orphan_timeout: 24 * 60 * MINUTE,
+            pause_after: 60 * MINUTE,
+            host_providers: Vec::new(),
+        }
     }
 }
 
@@ -91,7 +115,7 @@ impl Settings {
 
     /// Checks that `model` is `provider/model`, with a provider that these settings have.
     pub fn check_model(&self, model: &str) -> Result<(), Error> {
-        self.split(model).map(drop)
+        self.host_model(model).map_or_else(|| self.split(model).map(drop), |_| Ok(()))
     }
 
     /// A key is sought in each of `environments` in turn.
@@ -100,12 +124,16 @@ impl Settings {
         model: Option<&str>,
         environments: &[&Environment],
     ) -> Result<Resolved, Error> {
-        let model = model.or(self.model.as_deref()).or_else(|| self.default_model(environments)).ok_or_else(|| {
+        let hosts_own = self.host_providers.first().map(|(name, _)| format!("{name}/default"));
+        let model = model.or(self.model.as_deref()).or(hosts_own.as_deref()).or_else(|| self.default_model(environments)).ok_or_else(|| {
             misconfigured(
                 "no model provider is set up: set ANTHROPIC_API_KEY or OPENAI_API_KEY, run `relume login`, \
                  or name a \"model\" in config.json, such as \"ollama/qwen3-coder\"",
             )
         })?;
+        if let Some(resolved) = self.host_model(model) {
+            return Ok(resolved);
+        }
         let (provider_name, provider, name) = self.split(model)?;
         let find_key = |secret: &Secret| {
             environments.iter().find_map(|environment| secret.resolve(environment)).ok_or_else(|| {
@@ -122,10 +150,10 @@ impl Settings {
             model: Model {
                 provider: provider_name.to_owned(),
                 name: name.to_owned(),
-                protocol,
+                protocol: Some(protocol),
                 max_output_tokens,
             },
-            endpoint: Endpoint { protocol, base_url: provider.base_url.clone(), key, idle_timeout },
+            route: Route::Http(Endpoint { protocol, base_url: provider.base_url.clone(), key, idle_timeout }),
             max_retries,
         })
     }
@@ -135,6 +163,13 @@ impl Settings {
         let named =
             self.providers.values().flat_map(|provider| &provider.api_key).flat_map(Secret::variables);
         named.chain(PRESETS.iter().filter_map(|preset| preset.3)).collect()
+    }
+
+    fn host_model(&self, model: &str) -> Option<Resolved> {
+        let (wanted, name) = model.split_once('/')?;
+        let (provider, host) = self.host_providers.iter().find(|(provider, _)| provider == wanted)?.clone();
+        let model = Model { provider, name: name.to_owned(), protocol: None, max_output_tokens: None };
+        Some(Resolved { model, route: Route::Host(host), max_retries: MAX_RETRIES })
     }
 
     fn default_model(&self, environments: &[&Environment]) -> Option<&'static str> {
@@ -170,7 +205,7 @@ impl Provider {
             api_key: None,
             idle_timeout,
             max_output_tokens: None,
-            max_retries: 8,
+            max_retries: MAX_RETRIES,
         }
     }
 }

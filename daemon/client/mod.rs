@@ -22,6 +22,7 @@ pub const CHECK_EVERY: Duration = Duration::from_millis(10);
 const ANSWER_DEADLINE: Duration = Duration::from_secs(60);
 /// How long a stopped daemon is given to come back, as it does on `daemon restart`.
 const RESTART_GRACE: Duration = Duration::from_secs(2);
+const LOOK_FOR_ROOM_EVERY: Duration = Duration::from_millis(500);
 const MOST_STARTS_WITH_NO_ANSWER: u32 = 20;
 
 pub struct Client {
@@ -31,6 +32,7 @@ pub struct Client {
     answered_by: Cell<Option<u32>>,
     /// The session that has this process's environment, which every new daemon must be given again.
     attached: RefCell<Option<String>>,
+    told_of_storage: Cell<bool>,
     /// Held while looking for the daemon, so that two waiting requests do not both start one.
     finding: tokio::sync::Mutex<()>,
 }
@@ -61,6 +63,7 @@ impl Client {
             http,
             answered_by: Cell::default(),
             attached: RefCell::default(),
+            told_of_storage: Cell::default(),
             finding: Default::default(),
         })
     }
@@ -122,14 +125,31 @@ impl Client {
         let mut starts = 0;
         loop {
             let address = self.find_daemon(&mut starts).await?;
-            if self.greet(&address).await? {
-                match checked(complete(self.request(&address, method.clone(), path))).await? {
-                    Some(response) => return Ok(response),
-                    None if silent_since.get_or_insert_with(Instant::now).elapsed() > ANSWER_DEADLINE => {
-                        bail!("the daemon (pid {}) does not answer; see {}", address.pid, self.log_path());
-                    }
-                    None => {}
+            let attempt = async {
+                match self.greet(&address).await? {
+                    true => checked(complete(self.request(&address, method.clone(), path))).await,
+                    false => Ok(None),
                 }
+            };
+            match attempt.await {
+                Ok(Some(response)) => return Ok(response),
+                // A turn that is being waited for goes on once there is room.
+                Err(error)
+                    if Refusal::has_code(&error, "storage")
+                        && method == Method::GET
+                        && self.attached.borrow().is_some() =>
+                {
+                    if !self.told_of_storage.replace(true) {
+                        terminal::note(Style::Warning, &format!("Waiting, since {error}"));
+                    }
+                    silent_since = None;
+                    tokio::time::sleep(LOOK_FOR_ROOM_EVERY).await;
+                }
+                Err(error) => return Err(error),
+                Ok(None) if silent_since.get_or_insert_with(Instant::now).elapsed() > ANSWER_DEADLINE => {
+                    bail!("the daemon (pid {}) does not answer; see {}", address.pid, self.log_path());
+                }
+                Ok(None) => {}
             }
             tokio::time::sleep(CHECK_EVERY).await;
         }

@@ -61,7 +61,12 @@ pub async fn shut_down(client: &Client, with_children: bool) -> anyhow::Result<b
                 if let Some(_lock) = home.lock()? {
                     home.set_stopped(true)?;
                     if with_children {
-                        Tree::builder(home.path()).end_children().await?;
+                        // A broken config.json must not keep anyone from stopping.
+                        let settings = config::load(home).map(|config| config.settings).unwrap_or_default();
+                        Tree::builder(home.path())
+                            .settings(move || Ok(settings.clone()))
+                            .end_children()
+                            .await?;
                     }
                     return Ok(ran);
                 }

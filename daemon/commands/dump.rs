@@ -107,12 +107,6 @@ pub async fn each_entry(
                         }
                     }
                     Err(error) if error.kind() == ErrorKind::NotFound => {}
-                    // A daemon has started meanwhile, and can be asked.
-                    Err(error)
-                        if error.kind() == ErrorKind::Locked && client.home.last_holder() != holder =>
-                    {
-                        continue;
-                    }
                     Err(error) => return Err(error.into()),
                 }
                 if !follow {

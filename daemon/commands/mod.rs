@@ -4,6 +4,7 @@ pub mod daemon;
 pub mod demo;
 pub mod doctor;
 pub mod dump;
+pub mod journal;
 pub mod login;
 mod progress;
 pub mod sessions;

@@ -20,6 +20,10 @@ const KEYS: &[&str] = &[
     "sandbox",
     "python",
     "kernelBudgetMb",
+    "kernelIdleMs",
+    "kernelSaveTimeoutMs",
+    "kernelOrphanMs",
+    "pauseAfterMs",
     "mcpRetryMs",
     "mcpServers",
     "clients",
@@ -72,7 +76,11 @@ fn read_settings(top: &Node<'_>, settings: &mut Settings) -> Result<(), String> 
             "sandbox" if value.choice(&[("off", false), ("workspace", true)])? => {
                 return Err(value.complaint(&format!("must be \"off\": {NO_SANDBOX}")));
             }
-            "kernelBudgetMb" => _ = value.number(0, u32::MAX.into())?,
+            "kernelBudgetMb" => settings.kernel_budget_bytes = value.number(0, u32::MAX.into())? << 20,
+            "kernelIdleMs" => settings.kernel_idle_timeout = read_duration(&value)?,
+            "kernelSaveTimeoutMs" => settings.kernel_save_timeout = read_duration(&value)?,
+            "kernelOrphanMs" => settings.kernel_orphan_timeout = read_duration(&value)?,
+            "pauseAfterMs" => settings.pause_after = read_duration(&value)?,
             "mcpRetryMs" => _ = value.number(0, DAY_MS)?,
             "mcpServers" | "clients" if !value.members()?.is_empty() => {
                 value.warn("has no effect in this version")
@@ -103,7 +111,7 @@ fn read_provider(name: &str, entry: &Node<'_>, preset: Option<&Provider>) -> Res
             "baseUrl" => provider.base_url = read_url(&value)?,
             "apiKey" => provider.api_key = Some(read_secret(&value)?),
             "contextWindow" => _ = value.number(1, MOST_TOKENS)?,
-            "idleTimeoutMs" => provider.idle_timeout = Duration::from_millis(value.number(1, DAY_MS)?),
+            "idleTimeoutMs" => provider.idle_timeout = read_duration(&value)?,
             "maxOutputTokens" => provider.max_output_tokens = Some(value.number(1, MOST_TOKENS)?),
             "maxRetries" => provider.max_retries = value.number(0, 1000)? as u32,
             _ => {
@@ -116,6 +124,10 @@ fn read_provider(name: &str, entry: &Node<'_>, preset: Option<&Provider>) -> Res
         return Err(entry.complaint(&format!("needs a \"baseUrl\"{}", unknown.unwrap_or_default())));
     }
     Ok(provider)
+}
+
+fn read_duration(value: &Node<'_>) -> Result<Duration, String> {
+    value.number(1, 365 * DAY_MS).map(Duration::from_millis)
 }
 
 fn read_url(value: &Node<'_>) -> Result<String, String> {

@@ -13,11 +13,11 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::serve::ListenerExt;
-use relume_actors::Tree;
+use relume_actors::{ErrorKind, Tree};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
@@ -67,7 +67,12 @@ pub async fn run(home: Home, detached: bool) -> anyhow::Result<()> {
     let config_home = home.clone();
     let tree =
         Tree::builder(home.path()).settings(move || config::load(&config_home).map(|config| config.settings));
-    let tree = tree.open().await?;
+    let tree = tree.open().await.map_err(|error| match error.kind() {
+        ErrorKind::Damaged => anyhow!(
+            "{error}; `relume journal verify` says what is lost, and `relume journal salvage` keeps the rest"
+        ),
+        _ => error.into(),
+    })?;
     let (listener, address) = listen(&home).await?;
     let app = App { tree: tree.clone(), token: address.token.as_str().into(), stop: Arc::default() };
     let (drain, draining) = tokio::sync::oneshot::channel::<()>();

@@ -57,7 +57,13 @@ impl Payload {
         }
     }
 
-    pub(crate) fn len(&self) -> usize {
+    /// The blobs that its large content becomes.
+    pub fn blobs(&self) -> Vec<BlobId> {
+        self.large.iter().map(|large| large.id).collect()
+    }
+
+    /// How many bytes it has.
+    pub fn size(&self) -> usize {
         self.inline.len() + self.large.iter().map(|large| large.content.len()).sum::<usize>()
     }
 }

@@ -66,7 +66,7 @@ impl Append {
         check_name(&self.stream)?;
         let mut total = 0;
         for payload in &self.payloads {
-            total += check_size(payload.len())?;
+            total += check_size(payload.size())?;
         }
         for (key, value) in &self.index {
             check_name(key)?;

@@ -136,7 +136,7 @@ async fn there_is_one_daemon_however_many_clients_start_it() {
 async fn stop_leaves_kernels_and_stop_all_ends_them_with_the_daemon_down() {
     let (world, gate) = (World::started(Protocol::Chat).await, Gate::new().await);
     let input = world.say("work").await;
-    world.model.next().await.reply(Reply::default().python(&gate.to_string()).python("'next'"));
+    world.model.next().await.reply(Reply::default().python(&format!("x = 'saved'\n{gate}")).python("x"));
     let _at_gate = gate.reached().await;
     let pid = world.kernel().await["pid"].as_u64().unwrap();
     world.ok(&["daemon", "stop"]).await;
@@ -149,7 +149,7 @@ async fn stop_leaves_kernels_and_stop_all_ends_them_with_the_daemon_down() {
     world.start().await;
     let request = world.model.next().await;
     assert_has(&request.results()[0], &["interrupted", "being stopped"]);
-    assert_has(&request.results()[1], &["kernel was stopped", "'next'"]);
+    assert_eq!(request.results()[1], "'saved'\n");
     request.answer("done");
     assert_eq!(world.turn(&input).await["state"], "completed");
 }

@@ -92,6 +92,19 @@ impl World {
         self.history().await.iter().map(|item| text(&item["kind"]).to_owned()).collect()
     }
 
+    /// Waits for the journal's first event of a type.
+    pub async fn event(&self, kind: &str) -> Value {
+        let mut after = 0;
+        loop {
+            let page = self.get(&format!("/journal?after={after}&wait=80")).await;
+            let entries = page["items"].as_array().unwrap();
+            if let Some(found) = entries.iter().find(|entry| entry["type"] == kind) {
+                return found.clone();
+            }
+            after = entries.last().unwrap_or_else(|| panic!("no {kind} came"))["position"].as_u64().unwrap();
+        }
+    }
+
     pub async fn events(&self, after: u64) -> Events {
         let response =
             self.request(Method::GET, "/sessions/s/events").header("last-event-id", after).send().await;

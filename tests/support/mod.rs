@@ -31,7 +31,7 @@ pub struct World {
     pub binary: PathBuf,
     pub model: Model,
     pub config: Value,
-    http: reqwest::Client,
+    pub http: reqwest::Client,
 }
 
 #[derive(Debug)]

@@ -49,7 +49,7 @@ impl RunFolder {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
         let Some(lock) = try_lock(File::create(self.0.join("lock"))?)? else { return Ok(()) };
         self.sweep().await?;
-        ignore_missing(fs::remove_file(self.0.join("socket")))?;
+        ["socket", "held"].iter().try_for_each(|name| ignore_missing(fs::remove_file(self.0.join(name))))?;
         // Bound here and passed down, so that there is no moment at which the keeper lives but refuses.
         let (socket, _shortcut) = self.socket_path()?;
         let listener = UnixListener::bind(socket)?;
@@ -68,8 +68,16 @@ impl RunFolder {
         Ok(())
     }
 
-    /// Connects to the keeper, or returns `None` if it is dead.
+    /// Connects to the keeper, or if it is dead to the frames that it left, which end with the child's exit.
     pub async fn attach(&self) -> io::Result<Option<Link>> {
+        if let Some(link) = self.connect().await? {
+            return Ok(Some(link));
+        }
+        let Ok(held) = fs::read(self.0.join("held")) else { return Ok(None) };
+        Ok(Link::open(Ok(tokio::io::join(io::Cursor::new(held), tokio::io::sink()))).await.ok())
+    }
+
+    async fn connect(&self) -> io::Result<Option<Link>> {
         while self.is_alive()? {
             let (path, _shortcut) = self.socket_path()?;
             match Link::open(UnixStream::connect(path).await).await {
@@ -98,7 +106,7 @@ impl RunFolder {
     }
 
     async fn stop(&self) -> io::Result<()> {
-        while let Some(mut link) = self.attach().await? {
+        while let Some(mut link) = self.connect().await? {
             link.outbox().send(ToKeeper::Stop).await;
             while let Some(message) = link.receive().await {
                 if let FromKeeper::Frame { number, .. } | FromKeeper::Exit { number, .. } = message {
@@ -109,7 +117,7 @@ impl RunFolder {
         Ok(())
     }
 
-    fn is_alive(&self) -> io::Result<bool> {
+    pub fn is_alive(&self) -> io::Result<bool> {
         match File::open(self.0.join("lock")) {
             Ok(file) => Ok(try_lock(file)?.map(|lock| lock.unlock()).transpose()?.is_none()),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
@@ -137,6 +145,13 @@ impl RunFolder {
 
     pub(super) fn create_spill(&self) -> io::Result<File> {
         File::options().read(true).write(true).create(true).truncate(true).open(self.0.join("spill"))
+    }
+
+    pub(super) fn leave_held(&self, write: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+        let draft = File::create(self.0.join("held.new"))?;
+        write(&draft)?;
+        draft.sync_data()?;
+        fs::rename(self.0.join("held.new"), self.0.join("held"))
     }
 
     pub(super) fn record_pid(&self, whose: &str, pid: u32) -> io::Result<()> {

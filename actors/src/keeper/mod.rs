@@ -3,6 +3,7 @@
 //! A frame is one line on the child's stdin or stdout. The keeper delivers each journaled frame once, and
 //! holds the child's frames and its exit until the daemon acknowledges them. It knows nothing of Python.
 
+mod entry;
 mod folder;
 mod held;
 mod link;
@@ -11,12 +12,17 @@ mod relay;
 mod sweep;
 mod wire;
 
+pub use entry::{executable, run_keeper_if_asked};
 pub use folder::{Launch, RunFolder, ignore_missing};
 pub use link::{Link, Outbox};
-pub use program::run_keeper_if_asked;
 pub use wire::{Exit, FromKeeper, ToKeeper};
+#[cfg(test)]
+pub use {
+    relay::Relay,
+    wire::{pack, unpack},
+};
 
 /// The first argument that makes an executable act as a keeper.
-const KEEPER_FLAG: &str = "--keeper";
+const KEEPER_FLAG: &str = "--as-keeper";
 /// Set in the child's environment. It proves that a Unix session is the one that a dead keeper started.
 const MARK_VARIABLE: &str = "RELUME_KEEPER";

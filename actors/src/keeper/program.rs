@@ -18,32 +18,18 @@ use super::folder::RunFolder;
 use super::held::Held;
 use super::relay::Relay;
 use super::wire::{self, Exit};
-use super::{KEEPER_FLAG, MARK_VARIABLE, sweep};
+use super::{MARK_VARIABLE, sweep};
 
 /// How long a child has between the end of its input and SIGTERM.
 const EOF_GRACE: Duration = Duration::from_secs(1);
+const DAY: Duration = Duration::from_secs(86_400);
 const STDERR_TAIL_BYTES: usize = 4096;
 const READ_BYTES: usize = 64 << 10;
 
-/// If this process was started as a keeper, acts as one and never returns.
-///
-/// The tree starts keepers by running the current executable again, so call this first in `main`,
-/// before any runtime or argument parsing.
-pub fn run_keeper_if_asked() {
-    let mut arguments = std::env::args_os().skip(1);
-    if arguments.next().is_none_or(|flag| flag != KEEPER_FLAG) {
-        return;
-    }
-    let (Some(folder), Some(program)) = (arguments.next(), arguments.next()) else {
-        eprintln!("{KEEPER_FLAG} is for relume's own use");
-        std::process::exit(2);
-    };
-    let kept = keep(&RunFolder::new(folder.into()), program, arguments.collect());
-    std::process::exit(kept.map_or(1, |()| 0));
-}
-
-fn keep(folder: &RunFolder, program: OsString, arguments: Vec<OsString>) -> io::Result<()> {
+pub fn keep(folder: &RunFolder, program: OsString, arguments: Vec<OsString>) -> io::Result<()> {
     rustix::process::setsid()?;
+    // A host's descriptors are not the child's business.
+    close_fds::set_fds_cloexec_threadsafe(3, &[]);
     // So that `pkill -9 relume` ends the daemon alone.
     let _ = std::fs::write("/proc/self/comm", "keeper");
     let listener = UnixListener::from(io::stdout().as_fd().try_clone_to_owned()?);
@@ -63,9 +49,13 @@ fn keep(folder: &RunFolder, program: OsString, arguments: Vec<OsString>) -> io::
         }
     };
     let _ = std::env::set_current_dir("/");
-    let mut keeper = Keeper { listener, daemon: None, relay, child, buffer: vec![0; READ_BYTES] };
+    let mut keeper =
+        Keeper { listener, daemon: None, relay, child, buffer: vec![0; READ_BYTES], alone: Alone::No };
     while !keeper.relay.is_finished() {
         keeper.turn()?;
+        if keeper.alone == Alone::ForGood && keeper.child.is_none() {
+            return folder.leave_held(|file| keeper.relay.write_held(file));
+        }
     }
     Ok(())
 }
@@ -76,6 +66,15 @@ struct Keeper {
     relay: Relay,
     child: Option<Kept>,
     buffer: Vec<u8>,
+    alone: Alone,
+}
+
+/// Whether the keeper is without a daemon.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Alone {
+    No,
+    Until(Instant),
+    ForGood,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -101,13 +100,30 @@ impl Keeper {
                 Source::Room => {}
             }
         }
+        self.note_solitude();
         if let Some(child) = &mut self.child {
             child.write_stdin(&mut self.relay.to_child);
             if self.relay.stop_asked {
                 child.stop();
             }
         }
-        self.write_daemon()
+        self.write_daemon()?;
+        self.note_solitude();
+        Ok(())
+    }
+
+    fn note_solitude(&mut self) {
+        self.alone = match self.alone {
+            _ if self.daemon.is_some() => Alone::No,
+            Alone::No => {
+                Alone::Until(Instant::now() + self.relay.farewell.as_ref().map_or(DAY, |(after, _)| *after))
+            }
+            Alone::Until(deadline) if deadline > Instant::now() => Alone::Until(deadline),
+            Alone::Until(_) | Alone::ForGood => {
+                self.relay.say_farewell();
+                Alone::ForGood
+            }
+        };
     }
 
     fn wait(&self) -> io::Result<Vec<Source>> {
@@ -128,7 +144,9 @@ impl Keeper {
         let wanted = |source| if source == Source::Room { PollFlags::OUT } else { PollFlags::IN };
         let mut polled: Vec<_> =
             watched.iter().map(|&(source, fd)| PollFd::from_borrowed_fd(fd, wanted(source))).collect();
-        let deadline = self.child.as_ref().and_then(|child| child.terminate_at);
+        let farewell_at = if let Alone::Until(deadline) = self.alone { Some(deadline) } else { None };
+        let deadline =
+            self.child.as_ref().and_then(|child| child.terminate_at).into_iter().chain(farewell_at).min();
         let timeout =
             deadline.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
         rustix::io::retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::time::Duration;
 
 use super::held::Held;
 use super::wire::{self, Exit, FromKeeper, MAX_LINE_BYTES, ToKeeper};
@@ -17,6 +18,8 @@ pub struct Relay {
     partial_line: Vec<u8>,
     exited: bool,
     pub stop_asked: bool,
+    /// How long to wait for a daemon, and what to tell the child after that.
+    pub farewell: Option<(Duration, String)>,
     pub to_child: Vec<u8>,
     pub daemon: Option<Attachment>,
 }
@@ -56,6 +59,9 @@ impl Relay {
                     }
                 }
                 ToKeeper::Ack { through } => self.held.acknowledge(through.min(daemon.sent_through)),
+                ToKeeper::Farewell { after_ms, line } => {
+                    self.farewell = Some((Duration::from_millis(after_ms), line))
+                }
                 ToKeeper::Stop => self.stop_asked = true,
             }
         }
@@ -90,6 +96,22 @@ impl Relay {
         }
         if daemon.sent_through == self.held.last_number() && !std::mem::replace(&mut daemon.caught_up, true) {
             daemon.outbound.extend(wire::pack(&FromKeeper::CaughtUp)?);
+        }
+        Ok(())
+    }
+
+    pub fn say_farewell(&mut self) {
+        if let Some((_, line)) = self.farewell.take() {
+            self.to_child.extend_from_slice(format!("{line}\n").as_bytes());
+        }
+    }
+
+    /// Writes all that a daemon would get on attaching now.
+    pub fn write_held(&mut self, mut file: impl io::Write) -> io::Result<()> {
+        self.attach()?;
+        while let Some(daemon) = self.daemon.as_mut().filter(|daemon| !daemon.outbound.is_empty()) {
+            file.write_all(&std::mem::take(&mut daemon.outbound))?;
+            self.refill()?;
         }
         Ok(())
     }

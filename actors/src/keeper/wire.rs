@@ -23,6 +23,9 @@ pub enum ToKeeper {
     Ack { through: u64 },
     /// Ends the child. Its last frames and its exit still arrive.
     Stop,
+    /// After this long with no daemon, `line` is written to the child. If the child has ended by then or
+    /// later, the keeper leaves its frames in a file and ends too.
+    Farewell { after_ms: u64, line: String },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -35,7 +35,9 @@ pub enum Event {
         call: u64,
         result: CellResult,
     },
-    Stopping,
+    Stopping {
+        save: bool,
+    },
     /// With `idle`, no cell's result tells of the loss.
     Ended {
         how: String,
@@ -43,6 +45,23 @@ pub enum Event {
     },
     Reaped,
     Forgotten,
+    /// The kernel is asked to save its variables and end. A cell that is accepted first cancels that.
+    Releasing {
+        reason: String,
+    },
+    ReleaseDeferred {
+        why: String,
+    },
+    /// The process has ended, and its variables are in a file, but for those listed.
+    Released {
+        unsaved: String,
+    },
+    /// In a journal that was imported or salvaged, the process and the saved variables are someone else's.
+    Abandoned {
+        how: String,
+    },
+    /// Stands where an event of a deleted session was.
+    Purged,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,7 +83,7 @@ pub struct CellResult {
 
 impl CellResult {
     pub fn not_run(why: &str) -> Self {
-        Self::default().failed(format!("The cell did not run: {why}"), "")
+        Self::default().failed(format!("The call did not run: {why}"), "")
     }
 
     pub fn unknown(output: String, how: &str, consequence: &str) -> Self {

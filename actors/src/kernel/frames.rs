@@ -1,6 +1,7 @@
 //! The JSON lines that pass between the daemon and python/, and the program that they are spoken with.
 
 use std::path::Path;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::json;
@@ -14,11 +15,17 @@ pub const VERSION: u32 = 1;
 pub const BOOT: &str = include_str!("python/boot.py");
 
 /// In the order of import. The last has `main`.
-const MODULES: [(&str, &str); 6] = [
+const MODULES: [(&str, &str); 12] = [
+    ("relume_imports", include_str!("python/relume_imports.py")),
     ("relume_channel", include_str!("python/relume_channel.py")),
     ("relume_capture", include_str!("python/relume_capture.py")),
     ("relume_images", include_str!("python/relume_images.py")),
     ("relume_awaiting", include_str!("python/relume_awaiting.py")),
+    ("relume_processes", include_str!("python/relume_processes.py")),
+    ("relume_definitions", include_str!("python/relume_definitions.py")),
+    ("relume_variables", include_str!("python/relume_variables.py")),
+    ("relume_saver", include_str!("python/relume_saver.py")),
+    ("relume_release", include_str!("python/relume_release.py")),
     ("relume_executor", include_str!("python/relume_executor.py")),
     ("relume_monitor", include_str!("python/relume_monitor.py")),
 ];
@@ -27,15 +34,22 @@ pub fn modules() -> String {
     json!(MODULES).to_string()
 }
 
-pub fn run(call: u64, cell: &Cell, output_file: &Path) -> String {
+pub fn run(call: u64, cell: &Cell, output_file: &Path, saved: Option<&Path>) -> String {
     let output = json!({
         "path": output_file.to_string_lossy(),
         "head_bytes": output::HEAD_BYTES,
         "tail_bytes": output::TAIL_BYTES,
         "file_bytes": output::FILE_BYTES,
     });
-    json!({"run": {"call": call, "code": cell.code, "timeout_ms": cell.timeout_ms, "output": output}})
+    let saved = saved.map(Path::to_string_lossy);
+    json!({"run": {"call": call, "code": cell.code, "timeout_ms": cell.timeout_ms, "output": output, "saved": saved}})
         .to_string()
+}
+
+/// Asks the kernel to save its variables and end, once no cell or background work runs, or with `force` now.
+/// A cell that arrives first cancels it.
+pub fn release(file: &Path, timeout: Duration, force: bool) -> String {
+    json!({"release": {"path": file.to_string_lossy(), "timeout_ms": timeout.as_millis() as u64, "force": force}}).to_string()
 }
 
 pub fn interrupt(call: u64) -> String {
@@ -48,6 +62,8 @@ pub enum Frame {
     Ready { protocol: u32, pid: u32, python: String },
     Result(Finished),
     EndedIdle(String),
+    Released { unsaved: String },
+    ReleaseDeferred(String),
 }
 
 #[derive(Deserialize)]

@@ -3,6 +3,8 @@
 //! A cell is accepted, then sent, then finished. The send is journaled before the frame leaves, and only
 //! while a keeper is attached, so a cell that was never sent is known never to have run.
 
+mod budget;
+mod decide;
 mod event;
 mod frames;
 mod interpreter;
@@ -11,15 +13,15 @@ mod runner;
 
 use serde::{Deserialize, Serialize};
 
+pub use budget::Budget;
 pub use event::{Cell, CellResult, Event};
 pub use interpreter::find_python;
+pub use output::bounded;
 pub use runner::KernelRunner;
 
+use self::budget::Occupancy;
+use crate::Error;
 use crate::runtime::{Entity, Stamp, index};
-use crate::{Error, ErrorKind};
-
-const STATE_IS_GONE: &str =
-    "Its variables, imports and definitions are gone; the next cell gets a new kernel.";
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Kernel {
@@ -28,21 +30,37 @@ pub struct Kernel {
     /// Calls come one at a time, so a new one means that the session has recorded this result.
     finished: Option<(u64, CellResult)>,
     last_call: u64,
-    /// The loss of a process that no result has told of yet.
+    /// The loss of a process or of variables that no result has told of yet.
     loss: Option<Loss>,
-    /// Whether the last process has ended with none started since.
-    lost: bool,
+    /// How the last process went, unless another has started since.
+    departure: Option<Departure>,
+    /// When variables were last saved. Every new process starts from those.
+    saved_ms: Option<u64>,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Process {
     instance: String,
     started_seq: u64,
     workspace: String,
     pid: Option<u32>,
-    stopping: bool,
+    last_used_ms: u64,
+    release: Option<Release>,
+    stop: Option<Stop>,
     /// How it ended. It stays here until its keeper has been reaped.
     ended: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Release {
+    seq: u64,
+    deferred: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Stop {
+    pub seq: u64,
+    pub save: bool,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -52,7 +70,7 @@ struct Call {
     losses_told_through: u64,
     sent_seq: Option<u64>,
     interrupt_seq: Option<u64>,
-    /// A process has already ended with this cell sent and not begun.
+    /// A process has already died with this cell waiting.
     was_passed_on: bool,
 }
 
@@ -60,6 +78,12 @@ struct Call {
 pub struct Loss {
     pub seq: u64,
     pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Departure {
+    Lost,
+    Released,
 }
 
 #[derive(Clone, Debug)]
@@ -71,9 +95,13 @@ pub enum Command {
         losses_told_through: u64,
         interrupt: bool,
     },
+    /// Ends the process, having saved its variables if that can be done in time.
     Stop,
-    /// Stops the process, and drops what a later session of the same name must not hear of.
+    /// Stops the process, or with none drops all that a later session of the same name must not hear of.
     Forget,
+    Abandon {
+        how: String,
+    },
     /// From the tasks, about one instance.
     Report {
         instance: String,
@@ -90,13 +118,21 @@ pub enum Report {
     ReadyToSend {
         call: u64,
     },
-    /// With `ended`, the process died of this cell, and the result says so.
+    /// `was_cut` by an interrupt or a timeout. With `ended`, the process died of this cell.
     Result {
         call: u64,
         result: CellResult,
-        /// By an interrupt or a timeout.
         was_cut: bool,
         ended: Option<String>,
+    },
+    DueForRelease {
+        reason: String,
+    },
+    ReleaseDeferred {
+        why: String,
+    },
+    Released {
+        unsaved: String,
     },
     /// The process ended with no cell begun, even if one had been sent.
     EndedIdle {
@@ -111,40 +147,37 @@ pub enum Report {
     },
 }
 
+/// Work on one instance.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Work {
+pub struct Work {
+    pub instance: String,
+    pub job: Job,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Job {
     /// Spawn the keeper if it never attached, stay attached, and report its frames.
-    Link {
-        instance: String,
-    },
+    Link,
     /// Wait for an attach in this daemon's life, and then ask to journal the send.
     Offer {
-        instance: String,
         call: u64,
     },
     /// Deliver the cell, and its interrupt if there is one, under the numbers of their events.
     Send {
-        instance: String,
+        call: u64,
         sent_seq: u64,
         interrupt_seq: Option<u64>,
     },
-    Stop {
-        instance: String,
+    /// Count against the memory budget, and if idle, wait to be due for release.
+    Occupy {
+        pid: u32,
+        occupancy: Occupancy,
     },
-    Reap {
-        instance: String,
+    Release {
+        seq: u64,
     },
-}
-
-impl Work {
-    fn instance(&self) -> &str {
-        let (Self::Link { instance }
-        | Self::Offer { instance, .. }
-        | Self::Send { instance, .. }
-        | Self::Stop { instance }
-        | Self::Reap { instance }) = self;
-        instance
-    }
+    Stop(Stop),
+    Reap,
 }
 
 /// What the index holds for a kernel that has ever started.
@@ -152,7 +185,7 @@ impl Work {
 pub struct Summary {
     pub instance: Option<String>,
     pub pid: Option<u32>,
-    pub lost: bool,
+    pub departure: Option<Departure>,
 }
 
 impl Summary {
@@ -168,110 +201,111 @@ impl Entity for Kernel {
     type Work = Work;
 
     fn decide(&self, command: Command, _now_ms: u64) -> Result<Vec<Event>, Error> {
-        Ok(match command {
-            Command::Run { call, cell, losses_told_through, interrupt } => {
-                return self.decide_run(call, cell, losses_told_through, interrupt);
-            }
-            Command::Stop => self.decide_stop(),
-            Command::Forget if self.process.is_some() || self.call.is_some() => self.decide_stop(),
-            Command::Forget if self.finished.is_some() || self.lost => vec![Event::Forgotten],
-            Command::Forget => Vec::new(),
-            Command::Report { instance, report } => match &self.process {
-                Some(process) if process.instance == instance => self.decide_report(process, report),
-                Some(_) | None => Vec::new(),
-            },
-        })
+        decide::decide(self, command)
     }
 
     fn follow_on(&self, now_ms: u64) -> Vec<Event> {
-        match (&self.call, &self.process) {
-            (Some(call), None) => {
-                let seed = format!("{} {} {now_ms} {}", call.id, call.cell.session, self.loss_seq());
-                vec![Event::Starting { instance: blake3::hash(seed.as_bytes()).to_hex()[..16].to_owned() }]
-            }
-            (Some(_), Some(_)) | (None, _) => Vec::new(),
-        }
+        let waiting = self.call.as_ref().filter(|_| self.process.is_none());
+        let seed =
+            waiting.map(|call| format!("{} {} {} {now_ms}", call.cell.session, call.id, call.was_passed_on));
+        let instance = seed.map(|seed| blake3::hash(seed.as_bytes()).to_hex()[..16].to_owned());
+        instance.map(|instance| Event::Starting { instance }).into_iter().collect()
     }
 
-    fn apply(&mut self, event: Event, stamp: Stamp) {
+    fn apply(&mut self, event: Event, Stamp { seq, time_ms }: Stamp) {
         match event {
-            Event::CellAccepted { call, cell, losses_told_through } => {
+            Event::CellAccepted { call: id, cell, losses_told_through } => {
                 self.call = Some(Call {
-                    id: call,
+                    id,
                     cell,
                     losses_told_through,
                     sent_seq: None,
                     interrupt_seq: None,
                     was_passed_on: false,
                 });
-                (self.last_call, self.finished) = (call, None);
+                (self.last_call, self.finished) = (id, None);
+                self.change_process(|process| process.release = None);
             }
             Event::Starting { instance } => {
                 let workspace =
                     self.call.as_ref().map(|call| call.cell.workspace.clone()).unwrap_or_default();
-                let started_seq = stamp.seq;
                 self.process = Some(Process {
                     instance,
-                    started_seq,
+                    started_seq: seq,
                     workspace,
-                    pid: None,
-                    stopping: false,
-                    ended: None,
+                    last_used_ms: time_ms,
+                    ..Process::default()
                 });
-                self.lost = false;
+                self.departure = None;
             }
             Event::Attached { pid, python: _ } => self.change_process(|process| process.pid = Some(pid)),
-            Event::CellSent { call: _ } => self.change_call(|call| call.sent_seq = Some(stamp.seq)),
+            Event::CellSent { call: _ } => self.change_call(|call| call.sent_seq = Some(seq)),
             Event::CellNotBegun { call: _ } => {
                 self.change_call(|call| (call.sent_seq, call.was_passed_on) = (None, true))
             }
-            Event::InterruptSent { call: _ } => self.change_call(|call| call.interrupt_seq = Some(stamp.seq)),
+            Event::InterruptSent { call: _ } => self.change_call(|call| call.interrupt_seq = Some(seq)),
             Event::CellFinished { call, result } => {
-                (self.call, self.finished, self.loss) = (None, Some((call, result)), None)
+                (self.call, self.finished, self.loss) = (None, Some((call, result)), None);
+                self.change_process(|process| process.last_used_ms = time_ms);
             }
-            Event::Stopping => self.change_process(|process| process.stopping = true),
+            Event::Releasing { reason: _ } => {
+                self.change_process(|process| process.release = Some(Release { seq, deferred: false }))
+            }
+            Event::ReleaseDeferred { why: _ } => {
+                self.change_process(|process| {
+                    process.release.iter_mut().for_each(|release| release.deferred = true)
+                });
+            }
+            Event::Released { unsaved } => {
+                if !unsaved.is_empty() {
+                    let text =
+                        format!("The Python kernel was restarted. Its variables are kept, except: {unsaved}");
+                    self.loss = Some(Loss { seq, text });
+                }
+                (self.saved_ms, self.departure) = (Some(time_ms), Some(Departure::Released));
+                self.change_process(|process| process.ended = Some("was released".into()));
+            }
+            Event::Stopping { save } => {
+                self.change_process(|process| process.stop = Some(Stop { seq, save }))
+            }
             Event::Ended { how, idle } => {
                 if idle {
-                    self.loss = Some(Loss {
-                        seq: stamp.seq,
-                        text: format!("The Python kernel {how}. {STATE_IS_GONE}"),
-                    });
+                    self.loss = Some(self.loss_because(&how, seq));
                 }
-                self.lost = true;
+                self.departure = Some(Departure::Lost);
                 self.change_process(|process| process.ended = Some(how));
             }
             Event::Reaped => self.process = None,
-            Event::Forgotten => *self = Self { last_call: self.last_call, ..Self::default() },
+            Event::Abandoned { how } => {
+                let loss = Some(Self::default().loss_because(&how, seq));
+                *self = Self { loss, departure: Some(Departure::Lost), ..Self::default() };
+            }
+            Event::Forgotten | Event::Purged => *self = Self::default(),
         }
     }
 
     fn pending(&self) -> Vec<Work> {
         let Some(process) = &self.process else { return Vec::new() };
-        let instance = || process.instance.clone();
-        if process.ended.is_some() {
-            return vec![Work::Reap { instance: instance() }];
-        }
-        let mut work = vec![Work::Link { instance: instance() }];
-        if process.stopping {
-            work.push(Work::Stop { instance: instance() });
-        } else if let Some(call) = self.call.as_ref().filter(|_| process.pid.is_some()) {
-            work.push(match call.sent_seq {
-                None => Work::Offer { instance: instance(), call: call.id },
-                Some(sent_seq) => {
-                    Work::Send { instance: instance(), sent_seq, interrupt_seq: call.interrupt_seq }
-                }
-            });
-        }
-        work
+        let jobs = match (&process.ended, process.stop, process.pid) {
+            (Some(_), _, _) => vec![Job::Reap],
+            (None, Some(stop), _) => vec![Job::Link, Job::Stop(stop)],
+            (None, None, None) => vec![Job::Link],
+            (None, None, Some(pid)) => {
+                let (occupancy, job) = self.activity(process);
+                [Job::Link, Job::Occupy { pid, occupancy }].into_iter().chain(job).collect()
+            }
+        };
+        jobs.into_iter().map(|job| Work { instance: process.instance.clone(), job }).collect()
     }
 
     fn index(&self, id: &str) -> Result<index::Entries, Error> {
         let alive = self.process.as_ref().filter(|process| process.ended.is_none());
-        if alive.is_none() && !self.lost {
+        if alive.is_none() && self.departure.is_none() {
             return Ok(index::Entries::new());
         }
         let instance = alive.map(|process| process.instance.clone());
-        let summary = Summary { instance, pid: alive.and_then(|process| process.pid), lost: self.lost };
+        let summary =
+            Summary { instance, pid: alive.and_then(|process| process.pid), departure: self.departure };
         Ok([(Summary::key(id), relume_journal::encode(&summary)?)].into())
     }
 }
@@ -289,114 +323,41 @@ impl Kernel {
         self.process.is_none()
     }
 
-    fn decide_run(
-        &self,
-        id: u64,
-        cell: Cell,
-        losses_told_through: u64,
-        interrupt: bool,
-    ) -> Result<Vec<Event>, Error> {
-        let not_run = || self.finish(id, CellResult::not_run("it was interrupted before it began"));
-        match &self.call {
-            Some(call) if call.id == id => Ok(match (call.sent_seq, call.interrupt_seq) {
-                (None, _) if interrupt => vec![not_run()],
-                (Some(_), None) if interrupt => vec![Event::InterruptSent { call: id }],
-                _ => Vec::new(),
-            }),
-            None if self.result_of(id).is_some() => Ok(Vec::new()),
-            None if id > self.last_call => {
-                let accepted = Event::CellAccepted { call: id, cell, losses_told_through };
-                Ok(std::iter::once(accepted).chain(interrupt.then(not_run)).collect())
+    /// Until an attach is journaled nothing can have run, so the keeper may be spawned again.
+    pub fn may_spawn(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.pid.is_none() && process.stop.is_none())
+    }
+
+    fn activity(&self, process: &Process) -> (Occupancy, Option<Job>) {
+        match (&self.call, &process.release) {
+            (Some(Call { id, sent_seq: None, .. }), _) => {
+                (Occupancy::Working, Some(Job::Offer { call: *id }))
             }
-            Some(_) | None => {
-                let refusal = format!("call {id} is out of turn: the kernel's last is {}", self.last_call);
-                Err(Error::new(ErrorKind::Conflict, refusal))
+            (Some(Call { id, sent_seq: Some(sent_seq), interrupt_seq, .. }), _) => (
+                Occupancy::Working,
+                Some(Job::Send { call: *id, sent_seq: *sent_seq, interrupt_seq: *interrupt_seq }),
+            ),
+            (None, Some(Release { seq, deferred: false })) => {
+                (Occupancy::Leaving, Some(Job::Release { seq: *seq }))
             }
+            (None, Some(Release { deferred: true, .. })) => (Occupancy::Working, None),
+            (None, None) => (Occupancy::Idle { since_ms: process.last_used_ms }, None),
         }
     }
 
-    fn decide_stop(&self) -> Vec<Event> {
-        let unsent = self.call.as_ref().filter(|call| call.sent_seq.is_none());
-        let running = self.process.as_ref().filter(|process| !process.stopping && process.ended.is_none());
-        let not_run = unsent
-            .map(|call| self.finish(call.id, CellResult::not_run("the Python kernel was stopped first")));
-        not_run.into_iter().chain(running.map(|_| Event::Stopping)).collect()
+    fn loss_because(&self, how: &str, seq: u64) -> Loss {
+        Loss { seq, text: format!("The Python kernel {how}. {}", self.what_is_left()) }
     }
 
-    fn decide_report(&self, process: &Process, report: Report) -> Vec<Event> {
-        let current = |id| self.call.as_ref().filter(|call| call.id == id);
-        let sent = self.call.as_ref().filter(|call| call.sent_seq.is_some());
-        let as_asked = |how| if process.stopping { "was stopped".to_owned() } else { how };
-        match (report, &process.ended) {
-            (Report::Reaped { output }, Some(how)) => {
-                let unknown =
-                    |call: &Call| self.finish(call.id, CellResult::unknown(output, how, STATE_IS_GONE));
-                sent.map(unknown).into_iter().chain([Event::Reaped]).collect()
+    fn what_is_left(&self) -> String {
+        match self.saved_ms.map(crate::session::view::timestamp) {
+            None => {
+                "Its variables, imports and definitions are gone; the next cell gets a new kernel.".into()
             }
-            (Report::Reaped { .. }, None) | (_, Some(_)) => Vec::new(),
-            (Report::Ready { pid, python }, None) if process.pid.is_none() => {
-                vec![Event::Attached { pid, python }]
-            }
-            (Report::ReadyToSend { call }, None)
-                if current(call).is_some() && sent.is_none() && !process.stopping =>
-            {
-                vec![Event::CellSent { call }]
-            }
-            (Report::Result { call, result, was_cut, ended }, None) if current(call).is_some() => {
-                match ended.map(as_asked) {
-                    None if process.stopping => {
-                        vec![self.finish(call, result.noting("The Python kernel is being stopped."))]
-                    }
-                    None if was_cut => {
-                        vec![self.finish(call, result.noting("The kernel and its variables are kept."))]
-                    }
-                    None => vec![self.finish(call, result)],
-                    Some(how) => {
-                        vec![
-                            self.finish(call, result.fatal(&how, STATE_IS_GONE)),
-                            Event::Ended { how, idle: false },
-                        ]
-                    }
-                }
-            }
-            (Report::Ready { .. } | Report::ReadyToSend { .. } | Report::Result { .. }, None) => Vec::new(),
-            (Report::EndedIdle { how } | Report::Ended { how }, None) if process.pid.is_none() => {
-                let failure = CellResult::not_run(&format!("the Python kernel did not start: it {how}"));
-                let failed = self
-                    .call
-                    .as_ref()
-                    .filter(|_| !process.stopping)
-                    .map(|call| self.finish(call.id, failure));
-                failed.into_iter().chain([Event::Ended { how, idle: false }]).collect()
-            }
-            (Report::EndedIdle { how }, None) => {
-                // A waiting cell gets one more kernel, so that a Python that always dies is not started for ever.
-                let unbegun = self.call.as_ref().map(|call| {
-                    if process.stopping || call.interrupt_seq.is_some() {
-                        self.finish(call.id, CellResult::not_run("it was stopped before it began"))
-                    } else if call.was_passed_on {
-                        self.finish(call.id, CellResult::not_run(&format!("the Python kernel {how}")))
-                    } else {
-                        Event::CellNotBegun { call: call.id }
-                    }
-                });
-                unbegun.into_iter().chain([Event::Ended { how: as_asked(how), idle: true }]).collect()
-            }
-            (Report::Ended { how }, None) => vec![Event::Ended { how: as_asked(how), idle: sent.is_none() }],
+            Some(time) => format!(
+                "The next cell gets a new kernel, with the variables saved at {time:.0}; all changes since are gone."
+            ),
         }
-    }
-
-    /// A loss that the session has not told of goes at the top of the result.
-    fn finish(&self, call: u64, mut result: CellResult) -> Event {
-        let told_through = self.call.as_ref().map_or(0, |call| call.losses_told_through);
-        if let Some(loss) = self.loss_after(told_through) {
-            result.text = format!("[Before this cell: {}]\n{}", loss.text, result.text);
-        }
-        Event::CellFinished { call, result }
-    }
-
-    fn loss_seq(&self) -> u64 {
-        self.loss.as_ref().map_or(0, |loss| loss.seq)
     }
 
     fn change_process(&mut self, change: impl FnOnce(&mut Process)) {

@@ -50,3 +50,19 @@ impl Output {
         format!("{head}\n[... {omitted} of {total_bytes} bytes omitted. {rest} ]\n{tail}")
     }
 }
+
+/// `text` as the model sees it, with the whole in `file` if it is long. For output that is already in memory.
+pub fn bounded(text: String, file: &Path) -> String {
+    let total_bytes = text.len() as u64;
+    if total_bytes <= HEAD_BYTES + TAIL_BYTES {
+        return text;
+    }
+    let boundary =
+        |from: u64| (from as usize..).find(|&index| text.is_char_boundary(index)).unwrap_or_default();
+    let kept = &text.as_bytes()[..total_bytes.min(FILE_BYTES) as usize];
+    let saved =
+        file.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::write(file, kept));
+    let (head, tail) =
+        (text[..boundary(HEAD_BYTES)].to_owned(), text[boundary(total_bytes - TAIL_BYTES)..].to_owned());
+    Output { head, tail, total_bytes, saved_bytes: saved.map_or(0, |()| kept.len() as u64) }.into_text(file)
+}

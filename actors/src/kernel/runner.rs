@@ -7,16 +7,19 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use tokio::sync::watch;
 
+use super::budget::Occupancy;
 use super::frames::{self, Finished, Frame, LiveOutput, StoppedBy};
 use super::output::Output;
-use super::{CellResult, Command, Kernel, Report, Work, interpreter};
+use super::{CellResult, Command, Job, Kernel, Report, Stop, Work, interpreter};
 use crate::keeper::{Exit, FromKeeper, Link, Outbox, RunFolder, ToKeeper};
 use crate::live::Signal;
 use crate::model::Image;
-use crate::runtime::{Reporter, Runner, Task, Told};
+use crate::runtime::{Reporter, Runner, Task, Told, now_ms};
 use crate::services::Services;
 use crate::{Error, ErrorKind};
 
+/// What a stop may take beside the saving: the interrupting of a cell, and the kernel's own margins.
+const STOP_MARGIN: Duration = Duration::from_secs(10);
 const START_DEADLINE: Duration = Duration::from_secs(60);
 
 pub struct KernelRunner {
@@ -40,43 +43,51 @@ impl Runner for KernelRunner {
         Self { session: session.to_owned(), services: services.clone(), attached: watch::Sender::new(None) }
     }
 
-    fn start(&self, work: Work, kernel: &Kernel, reporter: Reporter<Kernel>) -> Task {
-        let job = Job {
-            folder: self.services.run_folder(work.instance()),
-            instance: work.instance().to_owned(),
-            session: self.session.clone(),
-            services: self.services.clone(),
+    fn start(&self, Work { instance, job }: Work, kernel: &Kernel, reporter: Reporter<Kernel>) -> Task {
+        let (services, session) = (&self.services, &self.session);
+        let worker = Worker {
+            folder: services.home.run_folder(&instance),
+            instance,
+            session: session.clone(),
+            services: services.clone(),
             attached: self.attached.clone(),
             reporter,
         };
-        match work {
-            Work::Link { .. } => {
+        match job {
+            Job::Link => {
                 let unattached = kernel.process.as_ref().filter(|process| process.pid.is_none());
-                let first_start = unattached.map(|process| FirstStart {
+                Box::pin(worker.link(unattached.map(|process| FirstStart {
                     frame_id: process.started_seq,
                     workspace: process.workspace.clone(),
-                    may_spawn: !process.stopping,
-                });
-                Box::pin(job.link(first_start))
+                    may_spawn: kernel.may_spawn(),
+                })))
             }
-            Work::Offer { call, .. } => Box::pin(job.offer(call)),
-            Work::Send { sent_seq, interrupt_seq, .. } => {
+            Job::Offer { call } => Box::pin(worker.offer(call)),
+            Job::Send { sent_seq, interrupt_seq, .. } => {
                 let deliver = |id, line| ToKeeper::Deliver { id, floor: sent_seq, line };
+                let saved = kernel.saved_ms.map(|_| services.home.variables_file(session));
                 let messages = kernel.call.iter().flat_map(|call| {
-                    let run =
-                        frames::run(call.id, &call.cell, &self.services.output_file(&self.session, call.id));
+                    let run = frames::run(
+                        call.id,
+                        &call.cell,
+                        &services.home.output_file(session, call.id),
+                        saved.as_deref(),
+                    );
                     let interrupt = interrupt_seq.map(|seq| deliver(seq, frames::interrupt(call.id)));
                     std::iter::once(deliver(sent_seq, run)).chain(interrupt)
                 });
-                Box::pin(job.send(messages.collect()))
+                let messages = messages.collect();
+                Box::pin(async move { worker.send(messages).await })
             }
-            Work::Stop { .. } => Box::pin(job.send(vec![ToKeeper::Stop])),
-            Work::Reap { .. } => Box::pin(job.reap(kernel.call.as_ref().map(|call| call.id))),
+            Job::Occupy { pid, occupancy } => Box::pin(worker.occupy(pid, occupancy)),
+            Job::Release { seq } => Box::pin(async move { worker.release(seq, false).await }),
+            Job::Stop(stop) => Box::pin(worker.stop(stop)),
+            Job::Reap => Box::pin(worker.reap(kernel.call.as_ref().map(|call| call.id))),
         }
     }
 }
 
-struct Job {
+struct Worker {
     instance: String,
     folder: RunFolder,
     session: String,
@@ -92,7 +103,7 @@ struct FirstStart {
     may_spawn: bool,
 }
 
-impl Job {
+impl Worker {
     async fn link(self, first_start: Option<FirstStart>) -> Result<(), Error> {
         self.reporter.durable().await?;
         if let Some(start) = first_start.as_ref().filter(|start| start.may_spawn)
@@ -116,6 +127,8 @@ impl Job {
                 let id = start.frame_id;
                 link.outbox().send(ToKeeper::Deliver { id, floor: id, line: frames::modules() }).await;
             }
+            let after_ms = self.services.settings_or_default().kernel_orphan_timeout.as_millis() as u64;
+            link.outbox().send(ToKeeper::Farewell { after_ms, line: self.release_frame(false) }).await;
             self.relay(&mut link, &mut ready_by).await?;
             self.attached.send_replace(None);
         }
@@ -175,9 +188,11 @@ impl Job {
         Ok(match frame {
             Frame::Ready { protocol: ..=frames::VERSION, pid, python } => Report::Ready { pid, python },
             Frame::Ready { .. } => Report::Ended { how: "belongs to a newer build of relume".into() },
+            Frame::Released { unsaved } => Report::Released { unsaved },
+            Frame::ReleaseDeferred(why) => Report::ReleaseDeferred { why },
             Frame::EndedIdle(how) => Report::EndedIdle { how },
             Frame::Result(Finished { call, output, error, images, stopped_by, ended }) => {
-                let text = output.into_text(&self.services.output_file(&self.session, call));
+                let text = output.into_text(&self.services.home.output_file(&self.session, call));
                 let mut result = CellResult { text, images: Vec::new(), error };
                 for (media_type, data) in images {
                     let blob = self
@@ -205,7 +220,7 @@ impl Job {
     }
 
     /// Sends `messages` once attached, and again after each new attach. The keeper drops repeats.
-    async fn send(self, messages: Vec<ToKeeper>) -> Result<(), Error> {
+    async fn send(&self, messages: Vec<ToKeeper>) -> Result<(), Error> {
         self.reporter.durable().await?;
         let mut attached = self.attached.subscribe();
         loop {
@@ -224,13 +239,45 @@ impl Job {
         current.map(|link| link.outbox).ok_or_else(Error::unavailable)
     }
 
+    async fn occupy(self, pid: u32, occupancy: Occupancy) -> Result<(), Error> {
+        // Until then the pid may be another's, after a reboot.
+        self.outbox(&mut self.attached.subscribe()).await?;
+        let settings = self.services.settings_or_default();
+        let lease = self.services.budget.lease(pid, occupancy, settings.kernel_budget_bytes);
+        let Occupancy::Idle { since_ms } = occupancy else { return std::future::pending().await };
+        let idle_for = Duration::from_millis(now_ms().saturating_sub(since_ms));
+        let evicted = tokio::time::timeout(
+            settings.kernel_idle_timeout.saturating_sub(idle_for),
+            lease.evicted.notified(),
+        );
+        let reason = if evicted.await.is_ok() { "over the memory budget" } else { "idle" };
+        self.report(Report::DueForRelease { reason: reason.into() }).await.map(drop)
+    }
+
+    async fn release(&self, seq: u64, force: bool) -> Result<(), Error> {
+        self.send(vec![ToKeeper::Deliver { id: seq, floor: 0, line: self.release_frame(force) }]).await
+    }
+
+    fn release_frame(&self, force: bool) -> String {
+        let timeout = self.services.settings_or_default().kernel_save_timeout;
+        frames::release(&self.services.home.variables_file(&self.session), timeout, force)
+    }
+
+    async fn stop(self, Stop { seq, save }: Stop) -> Result<(), Error> {
+        if save {
+            let deadline = self.services.settings_or_default().kernel_save_timeout + STOP_MARGIN;
+            tokio::time::timeout(deadline, self.release(seq, true)).await.unwrap_or(Ok(()))?;
+        }
+        self.send(vec![ToKeeper::Stop]).await
+    }
+
     async fn reap(self, call: Option<u64>) -> Result<(), Error> {
         self.reporter.durable().await?;
         let reaped = self.folder.reap().await;
         reaped.map_err(|error| {
             Error::new(ErrorKind::Internal, format!("{}: {error}", self.folder.path().display()))
         })?;
-        let file = call.map(|call| self.services.output_file(&self.session, call));
+        let file = call.map(|call| self.services.home.output_file(&self.session, call));
         let output = file.map(|file| Output::recover(&file).unwrap_or_default().into_text(&file));
         self.report(Report::Reaped { output: output.unwrap_or_default() }).await.map(drop)
     }

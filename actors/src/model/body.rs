@@ -6,7 +6,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use relume_journal::{BlobId, Journal};
 
-use super::Image;
+use super::{Image, Tool};
 use crate::{Error, ErrorKind};
 
 const REFERENCE_MARK: char = '\0';
@@ -37,6 +37,12 @@ impl Body {
     pub fn amend(&mut self, fields: &str) -> &mut Self {
         self.0.pop();
         self.raw(",").raw(fields).raw("}")
+    }
+
+    /// The fields of a tool, which differ between protocols only in the name of its schema.
+    pub fn tool(&mut self, tool: &Tool, schema_key: &str) -> &mut Self {
+        self.raw(r#""name":"#).string(&tool.name).raw(r#","description":"#).string(&tool.description);
+        self.raw(",").string(schema_key).raw(":").raw(&tool.schema)
     }
 
     pub fn base64(&mut self, image: &Image) -> &mut Self {

@@ -22,12 +22,7 @@ pub fn encode(context: &Context, transcript: &[Item]) -> String {
     }
     body.raw(r#","tools":["#);
     for tool in &context.tools {
-        body.element(r#"{"type":"function","function":{"name":"#).string(&tool.name);
-        body.raw(r#","description":"#)
-            .string(&tool.description)
-            .raw(r#","parameters":"#)
-            .raw(&tool.schema)
-            .raw("}}");
+        body.element(r#"{"type":"function","function":{"#).tool(tool, "parameters").raw("}}");
     }
     body.raw(r#"],"messages":[{"role":"system","content":"#).string(&context.instructions).raw("}");
     let same_role =

@@ -23,6 +23,11 @@ const MAX_ERROR_BYTES: usize = 64 << 10;
 /// How long the rest of a finished stream is read, so that its connection can be used again.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
+pub enum Route {
+    Http(Endpoint),
+    Host(super::HostProvider),
+}
+
 pub struct Endpoint {
     pub protocol: Protocol,
     pub base_url: String,
@@ -41,14 +46,18 @@ impl Client {
     /// Sends the `recorded` request, whose event has the number `request`.
     pub async fn send(
         &self,
-        endpoint: &Endpoint,
+        route: &Route,
         request: u64,
         recorded: String,
         journal: &Journal,
-        show: impl Fn(Chunk),
+        show: impl Fn(Chunk) + Sync,
     ) -> Result<Reply, Failure> {
+        let body = body::with_images(recorded, journal).map_err(permanent)?;
+        let endpoint = match route {
+            Route::Http(endpoint) => endpoint,
+            Route::Host(provider) => return provider.send(request, &body, show).await,
+        };
         let exchange = async {
-            let body = body::with_images(recorded, journal).map_err(permanent)?;
             let response = self.post(endpoint, body).await?;
             read_stream(response, Decoder::new(endpoint.protocol, request), endpoint.idle_timeout, show).await
         };

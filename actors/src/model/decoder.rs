@@ -48,7 +48,7 @@ impl Decoder {
             Protocol::Responses => Box::<responses::Decoder>::default(),
             Protocol::Messages => Box::<messages::Decoder>::default(),
         };
-        Self { dialect, ids: CallIds { request, seen: BTreeSet::new() }, done: false }
+        Self { dialect, ids: CallIds::new(request), done: false }
     }
 
     /// Takes the data of one server-sent event.
@@ -97,6 +97,10 @@ pub struct CallIds {
 }
 
 impl CallIds {
+    pub fn new(request: u64) -> Self {
+        Self { request, seen: BTreeSet::new() }
+    }
+
     pub fn unique(&mut self, given: &str) -> String {
         let id = match given.is_empty() || self.seen.contains(given) {
             true => format!("call_{}_{}", self.request, self.seen.len()),

@@ -19,8 +19,7 @@ pub fn encode(context: &Context, transcript: &[Item]) -> String {
     body.raw(r#"{"model":"#).string(&context.model.name);
     body.raw(&format!(r#","stream":true,"max_tokens":{max_tokens},"tools":["#));
     for tool in &context.tools {
-        body.element(r#"{"name":"#).string(&tool.name).raw(r#","description":"#).string(&tool.description);
-        body.raw(r#","input_schema":"#).raw(&tool.schema).raw("}");
+        body.element("{").tool(tool, "input_schema").raw("}");
     }
     body.raw(r#"],"system":["#);
     encode_text(&mut body, &context.instructions);

@@ -6,6 +6,7 @@ mod client;
 mod decoder;
 mod delta;
 mod failure;
+mod host;
 mod json;
 mod messages;
 mod responses;
@@ -13,10 +14,12 @@ mod responses;
 mod tests;
 mod transcript;
 
-pub use client::{Client, Endpoint};
+pub use body::with_images;
+pub use client::{Client, Endpoint, Route};
 pub use decoder::Chunk;
 pub use delta::Delta;
 pub use failure::{Failure, FailureKind};
+pub use host::{HostProvider, Message, ModelError, ModelProvider, ModelReply, ModelRequest};
 pub use json::{arguments_object, sound_arguments, sound_name};
 pub use transcript::{Context, Image, Item, Model, Native, Protocol, Reply, Tool, ToolCall, Usage};
 
@@ -26,8 +29,9 @@ pub const ENCODER_VERSION: u32 = 1;
 /// The request's body, with a reference in place of each image. See [`body`].
 pub fn encode(context: &Context, transcript: &[Item]) -> String {
     match context.model.protocol {
-        Protocol::ChatCompletions => chat::encode(context, transcript),
-        Protocol::Responses => responses::encode(context, transcript),
-        Protocol::Messages => messages::encode(context, transcript),
+        Some(Protocol::ChatCompletions) => chat::encode(context, transcript),
+        Some(Protocol::Responses) => responses::encode(context, transcript),
+        Some(Protocol::Messages) => messages::encode(context, transcript),
+        None => host::encode(context, transcript),
     }
 }

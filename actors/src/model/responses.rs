@@ -23,12 +23,7 @@ pub fn encode(context: &Context, transcript: &[Item]) -> String {
     body.raw(r#","prompt_cache_key":"#).string(&context.cache_key);
     body.raw(r#","instructions":"#).string(&context.instructions).raw(r#","tools":["#);
     for tool in &context.tools {
-        body.element(r#"{"type":"function","strict":false,"name":"#).string(&tool.name);
-        body.raw(r#","description":"#)
-            .string(&tool.description)
-            .raw(r#","parameters":"#)
-            .raw(&tool.schema)
-            .raw("}");
+        body.element(r#"{"type":"function","strict":false,"#).tool(tool, "parameters").raw("}");
     }
     body.raw(r#"],"input":["#);
     for item in transcript {

@@ -48,7 +48,8 @@ fn calls_of(reply: &Reply) -> Value {
 }
 
 fn context(protocol: Protocol) -> Context {
-    let model = Model { provider: "p".into(), name: "m".into(), protocol, max_output_tokens: None };
+    let model =
+        Model { provider: "p".into(), name: "m".into(), protocol: Some(protocol), max_output_tokens: None };
     let tools = vec![Tool { name: "t".into(), description: "d".into(), schema: "{}".into() }];
     Context { model, instructions: "i".into(), tools, cache_key: "k".into() }
 }

@@ -30,7 +30,8 @@ pub struct Context {
 pub struct Model {
     pub provider: String,
     pub name: String,
-    pub protocol: Protocol,
+    /// `None` for a provider that is the host's own code.
+    pub protocol: Option<Protocol>,
     pub max_output_tokens: Option<u64>,
 }
 

@@ -1,15 +1,13 @@
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
-use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
-use futures::FutureExt;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use relume_journal::{Append, Journal};
 use tokio::sync::oneshot;
 
 use super::supervisor::Supervise;
-use super::{Entity, Machine, Runner, TaskGuard, blocking, index, now_ms, stream_of};
+use super::{Entity, Machine, Runner, TaskGuard, blocking, index, now_ms, stream_of, unless_it_panics};
 use crate::{Error, ErrorKind};
 
 const UNLOAD_AFTER: Duration = Duration::from_secs(60);
@@ -144,10 +142,16 @@ impl<R: Runner> Actor for EntityActor<R> {
         // An earlier life of this actor may have appends still in the queue.
         journal.sync_all().await.map_err(Error::from)?;
         let stream = stream_of::<R::Entity>(&actor.seat.id);
-        actor.machine = blocking(move || Machine::load(&journal, &stream)).await??;
+        let start = Machine::from_snapshot(&journal, &stream).await.unwrap_or_else(|error| {
+            tracing::error!(%error, stream, "a snapshot cannot be read, so the whole stream is folded");
+            Machine::default()
+        });
+        actor.machine = blocking(move || start.caught_up(&journal, &stream)).await??;
         actor.index = index::entries_of(&actor.machine.state, &actor.seat.id)?;
         if actor.seat.journal.writable().is_ok() {
-            actor.record(Vec::new(), now_ms()).await?;
+            let (first, now_ms) = (actor.seat.runner.on_load(actor.machine.last_event_ms), now_ms());
+            let events = first.map(|command| actor.machine.state.decide(command, now_ms)).transpose()?;
+            actor.record(events.unwrap_or_default(), now_ms).await?;
         }
         actor.settle(&me);
         Ok(())
@@ -219,14 +223,15 @@ impl<R: Runner> Loaded<R> {
     }
 
     async fn record(&mut self, events: Vec<<R::Entity as Entity>::Event>, now_ms: u64) -> Result<(), Error> {
-        let append = Append::new(stream_of::<R::Entity>(&self.seat.id), self.machine.seq + 1, now_ms);
+        let stream = stream_of::<R::Entity>(&self.seat.id);
+        let append = Append::new(&stream, self.machine.seq + 1, now_ms);
         let payloads = self.machine.advance(events, now_ms)?;
         if payloads.is_empty() {
             return Ok(());
         }
         let entries = index::entries_of(&self.machine.state, &self.seat.id)?;
         let append = index::update(payloads.into_iter().fold(append, Append::record), &self.index, &entries);
-        self.position = self.seat.journal.append(append).await?;
+        self.position = self.seat.journal.append(self.machine.add_snapshot_if_due(append, &stream)?).await?;
         self.index = entries;
         self.seat.runner.appended(self.machine.seq, self.position);
         Ok(())
@@ -259,12 +264,10 @@ impl<R: Runner> Loaded<R> {
         let journal = self.seat.journal.clone();
         let reporter =
             Reporter { actor: me.clone(), journal, seq: self.machine.seq, position: self.position };
-        let task =
-            AssertUnwindSafe(self.seat.runner.start(work, &self.machine.state, reporter)).catch_unwind();
+        let task = unless_it_panics(self.seat.runner.start(work, &self.machine.state, reporter));
         let me = me.clone();
         TaskGuard::spawn(async move {
-            if let Err(error) =
-                task.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::Internal, "a task panicked")))
+            if let Err(error) = task.await.unwrap_or_else(|panic| Err(Error::new(ErrorKind::Internal, panic)))
             {
                 let _ = me.send_message(Message::TaskFailed(error));
             }

@@ -8,9 +8,9 @@ use serde::de::DeserializeOwned;
 use super::{Entity, Machine, blocking, id_in, stream_of};
 use crate::Error;
 
-/// Raise it when the keys or values of any entity's index change. The index is then rebuilt.
+/// Raise it when any entity's index entries or state change their form. The index is then rebuilt.
 const VERSION: u8 = 1;
-const VERSION_KEY: &str = "version";
+pub const VERSION_KEY: &str = "version";
 /// Marks the streams with pending work, which start-up wakes.
 const BUSY: &str = "busy/";
 const PAGE: usize = 1024;
@@ -29,8 +29,9 @@ pub fn entries_of<E: Entity>(state: &E, id: &str) -> Result<Entries, Error> {
 }
 
 pub fn indexer<E: Entity>(journal: &Journal, stream: &str) -> Result<Entries, Error> {
-    id_in::<E>(stream)
-        .map_or(Ok(Entries::new()), |id| entries_of(&Machine::<E>::load(journal, stream)?.state, id))
+    id_in::<E>(stream).map_or(Ok(Entries::new()), |id| {
+        entries_of(&Machine::<E>::default().caught_up(journal, stream)?.state, id)
+    })
 }
 
 /// Adds to `append` the changes that turn `old` into `new`.
@@ -55,9 +56,13 @@ pub async fn busy<E: Entity>(journal: &Journal) -> Result<Vec<String>, Error> {
     Ok(entries.into_iter().map(|(key, _)| key[prefix.len()..].to_owned()).collect())
 }
 
+pub async fn is_current(journal: &Journal) -> Result<bool, Error> {
+    Ok(journal.index_entry(VERSION_KEY).await?.is_some_and(|version| version == [VERSION]))
+}
+
 /// Builds the index anew unless it is whole and of this version. No actor may be running.
 pub async fn ensure(journal: &Journal, indexers: &'static [Indexer]) -> Result<(), Error> {
-    if journal.index_entry(VERSION_KEY).await?.is_some_and(|version| version == [VERSION]) {
+    if is_current(journal).await? {
         return Ok(());
     }
     let change = || Append::new("index", 1, 0);

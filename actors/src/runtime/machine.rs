@@ -1,5 +1,6 @@
-use relume_journal::{Journal, Payload};
+use relume_journal::{Journal, Payload, Record};
 
+use super::snapshot::EVENT_OVERHEAD_BYTES;
 use super::{Entity, Stamp};
 use crate::Error;
 
@@ -10,19 +11,35 @@ const FOLD_PAGE_RECORDS: usize = 1024;
 pub struct Machine<E> {
     pub state: E,
     pub seq: u64,
+    pub last_event_ms: u64,
+    pub(super) snapshot_bytes: usize,
+    pub(super) bytes_since_snapshot: usize,
 }
 
 impl<E: Entity> Machine<E> {
-    /// Folds the whole of `stream`. Blocks on the disk.
-    pub fn load(journal: &Journal, stream: &str) -> Result<Self, Error> {
-        let mut machine = Self::default();
+    /// Folds the rest of `stream`. Blocks on the disk.
+    pub fn caught_up(self, journal: &Journal, stream: &str) -> Result<Self, Error> {
+        self.folded_through(u64::MAX, journal, stream, |_, _, _| Ok(()))
+    }
+
+    /// Folds `stream` up to the event `last_seq`, and shows `inspect` each event with the state before it.
+    pub fn folded_through(
+        mut self,
+        last_seq: u64,
+        journal: &Journal,
+        stream: &str,
+        mut inspect: impl FnMut(&Self, &Record, &E::Event) -> Result<(), Error>,
+    ) -> Result<Self, Error> {
         loop {
-            let page = journal.read(stream, machine.seq, FOLD_PAGE_RECORDS)?;
+            let limit = (last_seq.saturating_sub(self.seq)).min(FOLD_PAGE_RECORDS as u64);
+            let page = journal.read(stream, self.seq, limit as usize)?;
             if page.is_empty() {
-                return Ok(machine);
+                return Ok(self);
             }
             for record in page {
-                machine.apply(record.decode()?, record.time_ms);
+                let event = record.decode()?;
+                inspect(&self, &record, &event)?;
+                self.apply(event, record.time_ms, record.payload.len());
             }
         }
     }
@@ -34,8 +51,9 @@ impl<E: Entity> Machine<E> {
         let mut payloads = Vec::new();
         loop {
             for event in events {
-                payloads.push(Payload::encode(&event)?);
-                self.apply(event, now_ms);
+                let payload = Payload::encode(&event)?;
+                self.apply(event, now_ms, payload.size());
+                payloads.push(payload);
             }
             events = self.state.follow_on(now_ms);
             if events.is_empty() {
@@ -44,8 +62,9 @@ impl<E: Entity> Machine<E> {
         }
     }
 
-    fn apply(&mut self, event: E::Event, time_ms: u64) {
-        self.seq += 1;
+    fn apply(&mut self, event: E::Event, time_ms: u64, bytes: usize) {
+        (self.seq, self.last_event_ms) = (self.seq + 1, time_ms);
+        self.bytes_since_snapshot += bytes + EVENT_OVERHEAD_BYTES;
         self.state.apply(event, Stamp { seq: self.seq, time_ms });
     }
 }

@@ -6,12 +6,14 @@
 mod actor;
 pub mod index;
 mod machine;
+pub mod snapshot;
 mod supervisor;
 #[cfg(test)]
 mod tests;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -23,7 +25,9 @@ pub use supervisor::Entities;
 use crate::{Error, ErrorKind};
 
 /// State that is a fold of its stream. Every method is pure: no I/O, clock, randomness or hash order.
-pub trait Entity: Default + Send + Sync + 'static {
+///
+/// A change to the state's type needs a new `index::VERSION`, since snapshots hold it.
+pub trait Entity: Default + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static {
     /// Its streams are named `KIND/id`.
     const KIND: &'static str;
 
@@ -63,6 +67,11 @@ pub trait Runner: Send + 'static {
         reporter: Reporter<Self::Entity>,
     ) -> Task;
 
+    /// A command to decide on as the actor loads, before any work starts.
+    fn on_load(&self, _last_event_ms: u64) -> Option<<Self::Entity as Entity>::Command> {
+        None
+    }
+
     /// The stream has grown to `seq`, which is durable once the journal reaches `position`.
     fn appended(&self, _seq: u64, _position: u64) {}
 }
@@ -94,6 +103,15 @@ pub async fn blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'stati
     tokio::task::spawn_blocking(job).await.map_err(|error| match error.is_panic() {
         true => Error::new(ErrorKind::Internal, error.to_string()),
         false => Error::unavailable(),
+    })
+}
+
+/// Awaits `future`, and turns a panic in it into words.
+pub async fn unless_it_panics<T>(future: impl Future<Output = T>) -> Result<T, String> {
+    std::panic::AssertUnwindSafe(future).catch_unwind().await.map_err(|panic| {
+        let said =
+            panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
+        format!("it panicked: {}", said.unwrap_or("no message"))
     })
 }
 

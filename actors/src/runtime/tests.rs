@@ -8,7 +8,7 @@ use super::{Entities, Entity, Reporter, Runner, Stamp, Task, index};
 use crate::{Error, ErrorKind};
 
 /// Sums what it is told. At 13 its work panics, and at 7 its work adds 1.
-#[derive(Default)]
+#[derive(Default, PartialEq, serde::Serialize, serde::Deserialize)]
 struct Sum(u32);
 
 impl Entity for Sum {
@@ -118,4 +118,21 @@ async fn an_idle_actor_is_unloaded_and_comes_back_the_same() {
     tokio::time::resume();
     assert_eq!(sum(&sums, "a").await, 2);
     assert_eq!(loads.load(Ordering::SeqCst), 2);
+}
+
+#[tokio::test]
+async fn a_load_starts_from_a_snapshot_and_comes_to_the_same_state_without_it() {
+    let journal = journal();
+    let (sums, _) = start(&journal).await;
+    for _ in 0..5000 {
+        sums.tell("a", 100).await.unwrap();
+    }
+    let snapshot = super::Machine::<Sum>::from_snapshot(&journal, "sum/a").await.unwrap();
+    assert!(5000 - snapshot.seq < 1024, "what is left to fold does not grow with age");
+    for spoiled in [None, Some(Some(vec![255])), Some(None)] {
+        if let Some(value) = spoiled {
+            journal.append(Append::new("index", 1, 0).index("snapshot/sum/a", value)).await.unwrap();
+        }
+        assert_eq!(sum(&start(&journal).await.0, "a").await, 500_000);
+    }
 }

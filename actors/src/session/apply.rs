@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use super::tools::{self, Code};
-use super::{Accepted, Call, Event, Input, Open, Queued, Session, Step, Turn};
+use super::tools::{self, Action, Code};
+use super::{Accepted, Call, Event, Input, Open, Pause, Queued, Session, Step, Turn};
 use crate::kernel::CellResult;
 use crate::model::{Item, Native, ToolCall, Usage, sound_arguments, sound_name};
 use crate::runtime::Stamp;
@@ -23,7 +23,7 @@ pub fn apply(session: &mut Session, event: Event, stamp: Stamp) {
             *session = Session::Open(Box::new(open));
         }
         (Event::Deleted, _) => *session = Session::Disposing,
-        (Event::Disposed, _) => *session = Session::Absent,
+        (Event::Disposed | Event::Purged, _) => *session = Session::Absent,
         (event, Session::Open(open)) => open.apply(event, stamp),
         (_, Session::Absent | Session::Disposing) => {}
     }
@@ -32,7 +32,7 @@ pub fn apply(session: &mut Session, event: Event, stamp: Stamp) {
 impl Open {
     fn apply(&mut self, event: Event, stamp: Stamp) {
         match event {
-            Event::Created { .. } | Event::Deleted | Event::Disposed => {}
+            Event::Created { .. } | Event::Deleted | Event::Disposed | Event::Purged => {}
             Event::Configured { model, approval } => {
                 (self.model, self.approval, self.configured_seq, self.updated) =
                     (model, approval, stamp.seq, stamp);
@@ -75,8 +75,22 @@ impl Open {
                 self.losses_told_through = through;
                 self.transcript.push(notice(&text));
             }
-            Event::InterruptRequested { call } => self.change_turn(|turn| turn.interrupted_call = Some(call)),
-            Event::Paused { reason } => self.change_turn(|turn| turn.paused = Some(reason)),
+            Event::InterruptRequested { call } => {
+                self.change_turn(|turn| (turn.interrupted_call, turn.paused) = (Some(call), None))
+            }
+            Event::Paused { reason } => {
+                self.change_turn(|turn| turn.paused = Some(Pause { reason, is_held: false }))
+            }
+            Event::Held { reason } => {
+                self.change_turn(|turn| turn.paused = Some(Pause { reason, is_held: true }))
+            }
+            Event::HostCallStarted { call: _ } => self.change_turn(|turn| {
+                if let Step::Calling(calls) = &mut turn.step
+                    && let Some(Call { action: Ok(Action::Host { started, .. }), .. }) = calls.front_mut()
+                {
+                    *started = true;
+                }
+            }),
             Event::Resumed => self.change_turn(|turn| turn.paused = None),
             Event::TurnEnded { inputs, outcome: _, output: _, usage } => {
                 for id in &inputs {
@@ -112,8 +126,10 @@ impl Open {
 
     fn called(&mut self, call: ToolCall, seq: u64) {
         let Some(turn) = &mut self.turn else { return };
-        let code = match &turn.first.input {
-            Input::Cell { code, timeout_ms } => Ok(Code { source: code.clone(), timeout_ms: *timeout_ms }),
+        let action = match &turn.first.input {
+            Input::Cell { code, timeout_ms } => {
+                Ok(Action::Python(Code { source: code.clone(), timeout_ms: *timeout_ms }))
+            }
             Input::Message { .. } => {
                 let sound = ToolCall {
                     arguments: sound_arguments(&call.arguments),
@@ -128,10 +144,10 @@ impl Open {
                         native: None,
                     }),
                 }
-                tools::code_of(&call)
+                tools::action_of(&call, self.context.as_ref().map_or(&[], |context| &context.tools))
             }
         };
-        let call = Call { seq, id: call.id, code };
+        let call = Call { seq, id: call.id, action };
         match &mut turn.step {
             Step::Calling(calls) => calls.push_back(call),
             step => *step = Step::Calling(VecDeque::from([call])),

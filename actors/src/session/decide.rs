@@ -2,7 +2,8 @@
 
 use relume_journal::BlobId;
 
-use super::{Command, Event, FailureCode, Input, Open, Outcome, Session, Step, Turn, retry, tools};
+use super::tools::Action;
+use super::{Call, Command, Event, FailureCode, Input, Open, Outcome, Session, Step, Turn, retry, tools};
 use crate::kernel::{CellResult, Loss};
 use crate::model::{self, Context, Delta, Reply, Usage};
 use crate::{Error, ErrorKind};
@@ -40,6 +41,7 @@ impl Open {
                 _ => None,
             })
         };
+        let running = |seq| self.turn.as_ref().and_then(Turn::call).filter(|call| call.seq == seq);
         let events = match command {
             Command::Create { workspace } if workspace == self.workspace => None,
             Command::Create { .. } => {
@@ -70,10 +72,28 @@ impl Open {
             Command::RequestFailed { request, failures, failure, max_retries } => requesting(request)
                 .filter(|(_, current)| *current == failures)
                 .map(|(turn, _)| retry::after_failure(self, turn, failures, failure, max_retries, now_ms)),
-            Command::CellFinished { call, result } => {
-                let running = self.turn.as_ref().and_then(Turn::call).filter(|running| running.seq == call);
-                running.map(|running| vec![Event::ToolFinished { call, id: running.id.clone(), result }])
+            Command::StartHostCall { call } => running(call)
+                .filter(|running| matches!(running.action, Ok(Action::Host { started: false, .. })))
+                .map(|_| vec![Event::HostCallStarted { call }]),
+            Command::CallFinished { call, result } => {
+                running(call).map(|running| vec![running.finished(result)])
             }
+            Command::Hold { reason } => {
+                let is_lone_cell =
+                    |turn: &Turn| turn.is_cell() && turn.call().is_some() && self.queue.is_empty();
+                let is_held = |turn: &Turn| turn.paused.as_ref().is_some_and(|pause| pause.is_held);
+                self.turn
+                    .as_ref()
+                    .filter(|turn| !is_lone_cell(turn) && !is_held(turn))
+                    .map(|_| vec![Event::Held { reason }])
+            }
+            Command::AbandonCalls { why } => match self.turn.as_ref().map(|turn| &turn.step) {
+                Some(Step::Calling(calls)) => {
+                    let unknown = || CellResult::default().failed(format!("outcome unknown: {why}"), "");
+                    Some(calls.iter().map(|call| call.finished(unknown())).collect())
+                }
+                _ => None,
+            },
             Command::Disposed => None,
         };
         Ok(events.unwrap_or_default())
@@ -172,7 +192,7 @@ impl Open {
     }
 
     fn next_request(&self) -> Option<Event> {
-        let request = model::encode(self.context.as_ref()?, &self.transcript);
+        let request = self.encode_request()?;
         Some(Event::RequestRecorded {
             encoder: model::ENCODER_VERSION,
             delta: Delta::between(&self.request, &request),
@@ -207,14 +227,20 @@ impl Turn {
     /// Every call gets a result, or each later request would be refused. This gives one to a call that is not to run.
     fn settle_call(&self) -> Option<Event> {
         let call = self.call()?;
-        let result = match &call.code {
+        let result = match &call.action {
             _ if self.interrupted_call.is_some_and(|running| running != call.seq) => {
                 CellResult::not_run("the user interrupted the turn before it")
             }
-            Err(mistake) => CellResult::default().failed(format!("The call did not run: {mistake}"), ""),
-            Ok(_) => return None,
+            Err(mistake) => CellResult::not_run(mistake),
+            Ok(Action::Host { started, .. }) if self.interrupted_call.is_some() => match started {
+                true => {
+                    CellResult::default().failed("outcome unknown: the user interrupted the call".into(), "")
+                }
+                false => CellResult::not_run("the user interrupted the turn before it"),
+            },
+            Ok(Action::Python(_) | Action::Host { .. }) => return None,
         };
-        Some(Event::ToolFinished { call: call.seq, id: call.id.clone(), result })
+        Some(call.finished(result))
     }
 
     fn end_interrupted(&self, output: Option<String>) -> Vec<Event> {
@@ -232,6 +258,12 @@ impl Turn {
 
     fn end(&self, outcome: Outcome, output: Option<String>) -> Event {
         Event::TurnEnded { inputs: self.inputs().cloned().collect(), outcome, output, usage: self.usage }
+    }
+}
+
+impl Call {
+    fn finished(&self, result: CellResult) -> Event {
+        Event::ToolFinished { call: self.seq, id: self.id.clone(), result }
     }
 }
 

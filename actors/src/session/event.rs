@@ -84,6 +84,16 @@ pub enum Event {
     },
     Deleted,
     Disposed,
+    /// A pause that only the user ends.
+    Held {
+        reason: String,
+    },
+    /// From here on a call to one of the host's tools may have run.
+    HostCallStarted {
+        call: u64,
+    },
+    /// Stands where an event of a deleted session was, so that a later one of the same name keeps its numbers.
+    Purged,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

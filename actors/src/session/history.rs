@@ -96,7 +96,10 @@ pub(crate) fn item_of(event: Event, stamp: Stamp) -> Option<HistoryItem> {
             ..item(ItemKind::Assistant, text)
         },
         Event::ToolCalled { call, input } => {
-            let text = tools::code_of(&call).map_or_else(|_| call.arguments.clone(), |code| code.source);
+            let text = match tools::action_of(&call, &[]) {
+                Ok(tools::Action::Python(code)) => code.source,
+                Ok(tools::Action::Host { .. }) | Err(_) => call.arguments.clone(),
+            };
             let (tool, arguments) = (Some(call.name), Some(call.arguments));
             HistoryItem { input, call: Some(stamp.seq), tool, arguments, ..item(ItemKind::ToolCall, text) }
         }
@@ -135,6 +138,9 @@ pub(crate) fn item_of(event: Event, stamp: Stamp) -> Option<HistoryItem> {
         | Event::Resumed
         | Event::TurnEnded { .. }
         | Event::Deleted
+        | Event::Held { .. }
+        | Event::HostCallStarted { .. }
+        | Event::Purged
         | Event::Disposed => return None,
     })
 }

@@ -24,11 +24,12 @@ pub use decide::absent;
 pub use event::{Approval, Event, FailureCode, Input, Outcome};
 pub use prompt::check_workspace;
 pub use runner::SessionRunner;
+pub use tools::PYTHON;
 pub use view::Summary;
 
-use self::tools::Code;
+use self::tools::Action;
 use crate::Error;
-use crate::kernel::{CellResult, Loss};
+use crate::kernel::{self, Cell, CellResult, Loss};
 use crate::model::{Context, Failure, Item, Reply, Usage};
 use crate::runtime::{Entity, Stamp, index};
 
@@ -89,7 +90,14 @@ struct Turn {
     usage: Usage,
     /// Once an interrupt is asked for: the call that it found running, whose real result is still awaited.
     interrupted_call: Option<u64>,
-    paused: Option<String>,
+    paused: Option<Pause>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Pause {
+    reason: String,
+    /// If not, it ends by itself once the settings allow.
+    is_held: bool,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -118,7 +126,7 @@ struct Call {
     seq: u64,
     id: String,
     /// What to run, or what to tell the model instead.
-    code: Result<Code, String>,
+    action: Result<Action, String>,
 }
 
 #[derive(Clone, Debug)]
@@ -141,6 +149,14 @@ pub enum Command {
     },
     Resume,
     Delete,
+    /// Pauses the turn until the user resumes it, unless it would spend nothing more anyway.
+    Hold {
+        reason: String,
+    },
+    /// Ends the open calls as `outcome unknown`. For a journal that was imported or salvaged.
+    AbandonCalls {
+        why: String,
+    },
     // The rest are the reports of tasks. Each names what it answers, so a late one changes nothing.
     Prepared {
         turn: u64,
@@ -166,7 +182,10 @@ pub enum Command {
         failure: Failure,
         max_retries: u32,
     },
-    CellFinished {
+    StartHostCall {
+        call: u64,
+    },
+    CallFinished {
         call: u64,
         result: CellResult,
     },
@@ -187,6 +206,9 @@ pub enum Work {
     RunCell {
         call: u64,
         interrupt: bool,
+    },
+    CallHost {
+        call: u64,
     },
     AwaitSettings {
         turn: u64,
@@ -234,17 +256,44 @@ impl Session {
     }
 }
 
+impl Open {
+    /// The last request as it was recorded, with its images by reference.
+    pub fn last_request(&self) -> &str {
+        &self.request
+    }
+
+    /// The request that the state calls for now.
+    pub fn encode_request(&self) -> Option<String> {
+        Some(crate::model::encode(self.context.as_ref()?, &self.transcript))
+    }
+
+    /// What the kernel is told in order to run the current call, if that is a cell.
+    pub fn kernel_command(&self, session: &str) -> Option<kernel::Command> {
+        let turn = self.turn.as_ref()?;
+        let Call { seq, action: Ok(Action::Python(code)), .. } = turn.call()? else { return None };
+        let (session, workspace) = (session.to_owned(), self.workspace.clone());
+        let cell = Cell { session, workspace, code: code.source.clone(), timeout_ms: code.timeout_ms };
+        let (losses_told_through, interrupt) = (self.losses_told_through, turn.interrupted_call.is_some());
+        Some(kernel::Command::Run { call: *seq, cell, losses_told_through, interrupt })
+    }
+}
+
 impl Turn {
     fn work(&self) -> Option<Work> {
+        if let Some(pause) = &self.paused {
+            return (!pause.is_held).then_some(Work::AwaitSettings { turn: self.seq });
+        }
         match self.step {
-            _ if self.paused.is_some() => Some(Work::AwaitSettings { turn: self.seq }),
             Step::Preparing => Some(Work::Prepare { turn: self.seq }),
             Step::Requesting { request, failures, not_before_ms } => {
                 Some(Work::Request { request, failures, not_before_ms })
             }
-            Step::Calling(_) => self
-                .call()
-                .map(|call| Work::RunCell { call: call.seq, interrupt: self.interrupted_call.is_some() }),
+            Step::Calling(_) => self.call().map(|call| match call.action {
+                Ok(Action::Host { .. }) => Work::CallHost { call: call.seq },
+                Ok(Action::Python(_)) | Err(_) => {
+                    Work::RunCell { call: call.seq, interrupt: self.interrupted_call.is_some() }
+                }
+            }),
             Step::Thinking | Step::Answered { .. } => None,
         }
     }

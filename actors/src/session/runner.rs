@@ -4,13 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::tools::Action;
 use super::{Command, Open, Session, Step, Turn, Work, prompt, tools};
-use crate::kernel::{self, Cell, CellResult, Kernel};
+use crate::kernel::{self, CellResult, Kernel};
 use crate::live::Signal;
-use crate::model::{Context, Model};
+use crate::model::{Context, Model, Route};
 use crate::runtime::{Entities, Reporter, Runner, Task, now_ms};
 use crate::services::Services;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, ToolCall};
 
 #[derive(Clone)]
 pub struct SessionRunner {
@@ -44,19 +45,16 @@ impl Runner for SessionRunner {
                     model,
                     body: open.request.clone(),
                 };
-                Box::pin(runner.request(attempt, reporter))
+                self.beating(runner.request(attempt, reporter))
             }
-            Work::RunCell { call, interrupt } => {
-                let code = turn.call().and_then(|call| call.code.clone().ok()).unwrap_or_default();
-                let (session, workspace) = (self.id.clone(), open.workspace.clone());
-                let cell = Cell { session, workspace, code: code.source, timeout_ms: code.timeout_ms };
-                let run = kernel::Command::Run {
-                    call,
-                    cell,
-                    losses_told_through: open.losses_told_through,
-                    interrupt,
-                };
-                Box::pin(runner.run_cell(call, run, reporter))
+            Work::RunCell { call, .. } => {
+                let run = open.kernel_command(&self.id);
+                self.beating(runner.run_cell(call, run, reporter))
+            }
+            Work::CallHost { call } => {
+                let action = turn.call().and_then(|call| call.action.clone().ok());
+                let id = format!("{}-{}-{call}", self.id, open.created.time_ms);
+                self.beating(runner.call_host(call, id, open.workspace.clone().into(), action, reporter))
             }
             Work::AwaitSettings { .. } => {
                 let in_use = open.context.as_ref().map(|context| context.model.full_name());
@@ -65,6 +63,17 @@ impl Runner for SessionRunner {
             }
             Work::Dispose => Box::pin(runner.dispose(reporter)),
         }
+    }
+
+    fn on_load(&self, last_event_ms: u64) -> Option<Command> {
+        let down = self.services.downtime.since(last_event_ms);
+        (last_event_ms > 0 && down > self.services.settings_or_default().pause_after).then(|| {
+            let reason = format!(
+                "relume was down for {:#}, so the turn waits for you",
+                jiff::SignedDuration::from_secs(down.as_secs() as i64)
+            );
+            Command::Hold { reason }
+        })
     }
 
     fn appended(&self, seq: u64, position: u64) {
@@ -112,6 +121,14 @@ struct Attempt {
 }
 
 impl SessionRunner {
+    /// For work that may outlast the pause's limit with no event.
+    fn beating(&self, work: impl Future<Output = Result<(), Error>> + Send + 'static) -> Task {
+        let services = self.services.clone();
+        Box::pin(
+            async move { services.downtime.during(services.settings_or_default().pause_after, work).await },
+        )
+    }
+
     async fn prepare(self, preparation: Preparation, reporter: Reporter<Session>) -> Result<(), Error> {
         let Preparation { turn, losses_told_through, .. } = preparation;
         let command = match self.context_for(&preparation) {
@@ -138,7 +155,7 @@ impl SessionRunner {
         let resolved =
             self.services.resolve(&settings, &self.id, preparation.model.as_deref()).map_err(|error| {
                 // The key may have been in a client's environment, which a restart forgets.
-                match preparation.accepted_ms < self.services.started_ms {
+                match preparation.accepted_ms < self.services.downtime.started_ms {
                     true => Obstacle::Pauses(error),
                     false => Obstacle::Fails(error),
                 }
@@ -147,7 +164,7 @@ impl SessionRunner {
         Ok(Some(Context {
             model: resolved.model,
             instructions: prompt::instructions(workspace).map_err(Obstacle::Fails)?,
-            tools: tools::catalogue(),
+            tools: tools::catalogue(&self.services.tools),
             cache_key: session.to_hex()[..32].to_owned(),
         }))
     }
@@ -170,13 +187,17 @@ impl SessionRunner {
                 return reporter.report(Command::Pause { turn, reason: error.to_string() }).await.map(drop);
             }
         };
-        resolved.endpoint.protocol = model.map_or(resolved.endpoint.protocol, |model| model.protocol);
+        // The recorded bytes are in the protocol of their time.
+        if let (Route::Http(endpoint), Some(protocol)) =
+            (&mut resolved.route, model.and_then(|model| model.protocol))
+        {
+            endpoint.protocol = protocol;
+        }
 
         let mut abandoned = DiscardUnlessKept(Some(&self));
         let show = |chunk| self.services.live.publish(&self.id, Signal::Chunk { since: reporter.seq, chunk });
         let command =
-            match self.services.client.send(&resolved.endpoint, request, body, &reporter.journal, show).await
-            {
+            match self.services.client.send(&resolved.route, request, body, &reporter.journal, show).await {
                 Ok(reply) => {
                     abandoned.0 = None;
                     Command::Replied { request, reply }
@@ -200,9 +221,10 @@ impl SessionRunner {
     async fn run_cell(
         self,
         call: u64,
-        run: kernel::Command,
+        run: Option<kernel::Command>,
         reporter: Reporter<Session>,
     ) -> Result<(), Error> {
+        let Some(run) = run else { return Ok(()) };
         let finished = async {
             self.kernels.tell(&self.id, run).await?;
             self.kernels.until(&self.id, move |kernel| kernel.result_of(call).cloned()).await
@@ -214,7 +236,45 @@ impl SessionRunner {
             }
             Err(error) => CellResult::default().failed(format!("outcome unknown: {error}"), ""),
         };
-        reporter.report(Command::CellFinished { call, result }).await.map(drop)
+        reporter.report(Command::CallFinished { call, result }).await.map(drop)
+    }
+
+    async fn call_host(
+        self,
+        call: u64,
+        id: String,
+        workspace: PathBuf,
+        action: Option<Action>,
+        reporter: Reporter<Session>,
+    ) -> Result<(), Error> {
+        let Some(Action::Host { name, arguments, started }) = action else { return Ok(()) };
+        let result = match self.services.tools.iter().find(|tool| tool.definition.name == name) {
+            Some(tool) if !started || tool.is_safe_to_repeat => {
+                reporter
+                    .journal
+                    .sync(reporter.report(Command::StartHostCall { call }).await?.position)
+                    .await?;
+                let arguments = serde_json::from_str(&arguments).unwrap_or_default();
+                let outcome =
+                    (tool.call)(ToolCall { id, session: self.id.clone(), workspace, arguments }).await;
+                let error = outcome
+                    .as_ref()
+                    .err()
+                    .map(|error| error.lines().next().unwrap_or_default().chars().take(300).collect());
+                let (Ok(text) | Err(text)) = outcome;
+                CellResult {
+                    text: kernel::bounded(text, &self.services.home.output_file(&self.id, call)),
+                    images: Vec::new(),
+                    error,
+                }
+            }
+            None if !started => CellResult::not_run(&format!("the tool {name} is no longer there")),
+            Some(_) | None => CellResult::default().failed(
+                "outcome unknown: the program restarted during this call".into(),
+                "It may have done none, some or all of its work, and was not made again.",
+            ),
+        };
+        reporter.report(Command::CallFinished { call, result }).await.map(drop)
     }
 
     async fn await_settings(self, model: Option<String>, reporter: Reporter<Session>) -> Result<(), Error> {
@@ -234,9 +294,8 @@ impl SessionRunner {
             self.kernels.until(&self.id, |kernel| kernel.has_no_process().then_some(())).await?;
         }
         self.services.forget_environment(&self.id);
-        let folder = self.services.output_folder(&self.id);
-        if let Err(error) = crate::keeper::ignore_missing(std::fs::remove_dir_all(&folder)) {
-            tracing::warn!(folder = %folder.display(), %error, "a deleted session's output could not be removed");
+        if let Err(error) = self.services.home.remove_files_of(&self.id) {
+            tracing::warn!(session = self.id, %error, "a deleted session's files could not be removed");
         }
         reporter.report(Command::Disposed).await.map(drop)
     }

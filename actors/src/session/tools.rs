@@ -4,19 +4,41 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::model::{Tool, ToolCall, arguments_object};
+use crate::tool::HostTool;
 
-const PYTHON: &str = "python";
+pub const PYTHON: &str = "python";
 const DEFAULT_TIMEOUT_MS: u64 = 600_000;
 pub const MAX_TIMEOUT_MS: u64 = 7 * 24 * 3_600_000;
 const QUOTED_CHARACTERS: usize = 200;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Code {
     pub source: String,
     pub timeout_ms: Option<u64>,
 }
 
-pub fn catalogue() -> Vec<Tool> {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Action {
+    Python(Code),
+    /// `arguments` is a JSON object.
+    Host {
+        name: String,
+        arguments: String,
+        started: bool,
+    },
+}
+
+pub fn catalogue(hosts: &[HostTool]) -> Vec<Tool> {
+    let hosts = hosts.iter().map(|tool| tool.definition.clone());
+    let hosts = hosts.map(|tool| Tool {
+        name: tool.name,
+        description: tool.description,
+        schema: tool.schema.to_string(),
+    });
+    std::iter::once(python_tool()).chain(hosts).collect()
+}
+
+fn python_tool() -> Tool {
     let description = "Run Python in a persistent kernel. Returns what it prints and the value of its last expression. \
         Variables last between calls, top-level await works, and show(path_or_figure) lets you see an image.";
     let schema = json!({
@@ -27,7 +49,7 @@ pub fn catalogue() -> Vec<Tool> {
         },
         "required": ["code"],
     });
-    vec![Tool { name: PYTHON.into(), description: description.into(), schema: schema.to_string() }]
+    Tool { name: PYTHON.into(), description: description.into(), schema: schema.to_string() }
 }
 
 /// A user's cell, in the form that a model's call has.
@@ -40,13 +62,25 @@ pub fn python_call(id: String, code: &str, timeout_ms: Option<u64>) -> ToolCall 
 }
 
 /// What a call asks for, or its mistake in words that let the model mend it.
-pub fn code_of(call: &ToolCall) -> Result<Code, String> {
+pub fn action_of(call: &ToolCall, offered: &[Tool]) -> Result<Action, String> {
     let quoted = |text: &str| text.chars().take(QUOTED_CHARACTERS).collect::<String>();
-    if call.name != PYTHON {
-        return Err(format!("there is no tool {:?}; the only tool is \"{PYTHON}\"", quoted(&call.name)));
+    if call.name != PYTHON && !offered.iter().any(|tool| tool.name == call.name) {
+        let names: Vec<_> = offered.iter().map(|tool| tool.name.as_str()).collect();
+        return Err(format!(
+            "there is no tool {:?}; the tools are: {}",
+            quoted(&call.name),
+            names.join(", ")
+        ));
     }
     let mut arguments = arguments_object(&call.arguments)
         .map_err(|mistake| format!("{mistake}. They began: {}", quoted(&call.arguments)))?;
+    if call.name != PYTHON {
+        return Ok(Action::Host {
+            name: call.name.clone(),
+            arguments: Value::Object(arguments).to_string(),
+            started: false,
+        });
+    }
     let Some(Value::String(source)) = arguments.remove("code") else {
         return Err("the argument \"code\" is required, and is a string of Python source".into());
     };
@@ -56,7 +90,7 @@ pub fn code_of(call: &ToolCall) -> Result<Code, String> {
         Some(other) => other.as_f64(),
     };
     match timeout_ms.filter(|ms| (1.0..=MAX_TIMEOUT_MS as f64).contains(ms)) {
-        Some(ms) => Ok(Code { source, timeout_ms: Some(ms as u64) }),
+        Some(ms) => Ok(Action::Python(Code { source, timeout_ms: Some(ms as u64) })),
         None => Err(format!("the argument \"timeout_ms\" is a number from 1 to {MAX_TIMEOUT_MS}")),
     }
 }

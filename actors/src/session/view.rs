@@ -139,6 +139,8 @@ pub enum KernelState {
     Starting,
     /// It is running.
     Attached,
+    /// It saved its variables and ended. The next cell restores them.
+    Released,
     /// It ended, and its variables with it. The next cell starts another.
     Lost,
 }
@@ -243,7 +245,7 @@ impl Summary {
     }
 
     pub(crate) fn of(open: &Open) -> Self {
-        let paused_because = open.turn.as_ref().and_then(|turn| turn.paused.clone());
+        let paused_because = open.turn.as_ref().and_then(|turn| Some(turn.paused.as_ref()?.reason.clone()));
         Self {
             workspace: open.workspace.clone(),
             state: match (&open.turn, &paused_because) {
@@ -275,8 +277,11 @@ impl Summary {
         let kernel_state = match (&kernel.instance, kernel.pid) {
             (Some(_), Some(_)) => KernelState::Attached,
             (Some(_), None) => KernelState::Starting,
-            (None, _) if kernel.lost => KernelState::Lost,
-            (None, _) => KernelState::None,
+            (None, _) => match kernel.departure {
+                Some(kernel::Departure::Released) => KernelState::Released,
+                Some(kernel::Departure::Lost) => KernelState::Lost,
+                None => KernelState::None,
+            },
         };
         SessionInfo {
             id,
@@ -308,7 +313,7 @@ impl Open {
                 Some(_) => TurnState::Running,
             },
             output: None,
-            error: running.and_then(|turn| turn.paused.clone()),
+            error: running.and_then(|turn| Some(turn.paused.as_ref()?.reason.clone())),
             error_code: None,
             usage: running.map(|turn| turn.usage.into()).unwrap_or_default(),
             after_seq: accepted.seq,

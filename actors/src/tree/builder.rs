@@ -6,10 +6,14 @@ use relume_journal::Journal;
 use tokio::sync::{Semaphore, watch};
 
 use super::root::Root;
-use super::{Inner, MAX_CALLERS, Tree};
-use crate::runtime::{blocking, now_ms};
+use super::{Inner, MAX_CALLERS, Tree, check_id};
+use crate::downtime::Downtime;
+use crate::home::Home;
+use crate::model::HostProvider;
+use crate::runtime::blocking;
 use crate::services::{LoadSettings, Services};
-use crate::{Environment, Error, ErrorKind, Settings};
+use crate::tool::HostTool;
+use crate::{Environment, Error, ErrorKind, ModelProvider, Settings, Tool, ToolDefinition};
 
 /// Sets up a [`Tree`]. Made by [`Tree::builder`].
 #[must_use]
@@ -17,16 +21,37 @@ pub struct TreeBuilder {
     home: PathBuf,
     load_settings: LoadSettings,
     keeper_executable: Option<PathBuf>,
+    tools: Vec<HostTool>,
+    providers: Vec<(String, HostProvider)>,
 }
 
 impl TreeBuilder {
     pub(super) fn new(home: PathBuf) -> Self {
-        Self { home, load_settings: Box::new(|| Ok(Settings::default())), keeper_executable: None }
+        Self {
+            home,
+            load_settings: Box::new(|| Ok(Settings::default())),
+            keeper_executable: None,
+            tools: Vec::new(),
+            providers: Vec::new(),
+        }
     }
 
     /// Where the settings come from. `load` is called as each turn begins, and its error fails that turn.
     pub fn settings(self, load: impl Fn() -> Result<Settings, String> + Send + Sync + 'static) -> Self {
         Self { load_settings: Box::new(load), ..self }
+    }
+
+    /// Offers the model a tool of the host's, beside `python`.
+    pub fn tool(mut self, tool: impl Tool) -> Self {
+        self.tools.push(HostTool::new(tool));
+        self
+    }
+
+    /// Adds a provider of the host's, whose models are named `name/MODEL`. If neither the settings nor a
+    /// session names a model, the first of these is used, with the model `default`.
+    pub fn provider(mut self, name: impl Into<String>, provider: impl ModelProvider) -> Self {
+        self.providers.push((name.into(), HostProvider::new(provider)));
+        self
     }
 
     /// A program that calls [`crate::run_keeper_if_asked`]. By default it is the running one.
@@ -35,6 +60,7 @@ impl TreeBuilder {
     }
 
     /// Opens the journal, attaches to the kernels that are running, and lets unfinished turns go on.
+    /// Fails if the tree could not start keepers.
     pub async fn open(self) -> Result<Tree, Error> {
         self.start(true).await
     }
@@ -44,17 +70,40 @@ impl TreeBuilder {
         self.start(false).await?.shut_down_with_children().await
     }
 
+    fn check_names(&self) -> Result<(), Error> {
+        let mut taken = vec![crate::session::PYTHON];
+        for ToolDefinition { name, schema, .. } in self.tools.iter().map(|tool| &tool.definition) {
+            check_id(name)?;
+            let problem = if taken.contains(&name.as_str()) {
+                "has a name that is taken"
+            } else if schema["type"] != "object" {
+                "needs a schema with \"type\": \"object\""
+            } else {
+                taken.push(name);
+                continue;
+            };
+            return Err(Error::new(ErrorKind::Invalid, format!("the tool {name} {problem}")));
+        }
+        self.providers.iter().try_for_each(|(name, _)| check_id(name))
+    }
+
     async fn start(self, wakes_sessions: bool) -> Result<Tree, Error> {
+        self.check_names()?;
+        let keeper_executable = crate::keeper::executable(self.keeper_executable).await?;
         let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.home);
         let home = created
             .and_then(|()| self.home.canonicalize())
             .map_err(|error| Error::new(ErrorKind::Storage, format!("{}: {error}", self.home.display())))?;
-        let journal_folder = home.join("journal");
+        let home = Home(home);
+        let journal_folder = home.journal();
         let journal = blocking(move || Journal::open(journal_folder)).await??;
         let services = Arc::new(Services {
+            downtime: Downtime::measure(&home.0),
             home,
-            keeper_executable: self.keeper_executable.map_or_else(own_executable, Ok)?,
-            started_ms: now_ms(),
+            keeper_executable,
+            budget: Default::default(),
+            tools: self.tools,
+            providers: self.providers,
             live: Default::default(),
             client: Default::default(),
             load_settings: self.load_settings,
@@ -69,11 +118,10 @@ impl TreeBuilder {
     }
 }
 
-/// On Linux this names the running program even after an upgrade has replaced its file.
-fn own_executable() -> Result<PathBuf, Error> {
-    if cfg!(target_os = "linux") {
-        return Ok("/proc/self/exe".into());
-    }
-    std::env::current_exe()
-        .map_err(|error| Error::new(ErrorKind::Configuration, format!("no keeper executable: {error}")))
+#[cfg(test)]
+#[tokio::test]
+async fn a_program_that_never_offered_to_be_a_keeper_is_told_how() {
+    let folder = tempfile::tempdir().unwrap();
+    let error = Tree::builder(folder.path()).open().await.err().unwrap();
+    assert!(error.to_string().contains("run_keeper_if_asked"), "{error}");
 }

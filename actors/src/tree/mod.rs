@@ -13,6 +13,7 @@ use relume_journal::Journal;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 pub use builder::TreeBuilder;
+pub use root::INDEXERS;
 pub use subscription::Update;
 
 use self::root::{Generation, Reload};
@@ -183,7 +184,7 @@ impl Tree {
         let _ = self.0.root.stop_and_wait(None, None).await;
     }
 
-    /// Ends every kernel, and then shuts down.
+    /// Has every kernel save its variables and end, and then shuts down.
     pub async fn shut_down_with_children(&self) -> Result<(), Error> {
         let ended = self.end_children().await;
         self.shut_down().await;

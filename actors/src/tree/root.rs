@@ -14,7 +14,7 @@ use crate::session::{Session, SessionRunner};
 use crate::{Error, ErrorKind};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-const INDEXERS: &[index::Indexer] = &[index::indexer::<Session>, index::indexer::<Kernel>];
+pub const INDEXERS: &[index::Indexer] = &[index::indexer::<Session>, index::indexer::<Kernel>];
 
 /// One opening of the journal, and the actors that were loaded from it.
 #[derive(Clone)]
@@ -71,7 +71,7 @@ impl Root {
         let watcher = TaskGuard::spawn(async move {
             match writable {
                 Ok(()) => drop(watched.ended().await),
-                Err(_) => tokio::time::sleep(RETRY_AFTER).await,
+                Err(_) => wait_for_room(watched).await,
             }
             let _ = me.send_message(Reload);
         });
@@ -147,5 +147,16 @@ impl Actor for Root {
         self.unload(Error::unavailable()).await;
         let journal = state.journal.clone();
         Ok(blocking(move || journal.close()).await?)
+    }
+}
+
+async fn wait_for_room(journal: Journal) {
+    tracing::error!("the disk is full: nothing is accepted and no work is begun until there is room");
+    loop {
+        tokio::time::sleep(RETRY_AFTER).await;
+        let journal = journal.clone();
+        if blocking(move || journal.has_room()).await != Ok(false) {
+            return;
+        }
     }
 }

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import sys
+
+from relume_imports import import_standard
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,12 +16,9 @@ class EventLoop:
     """One loop for all cells, so that tasks and connections last from one to the next."""
 
     def __init__(self) -> None:
-        path = sys.path[:]
-        sys.path[:] = [entry for entry in path if entry]
-        try:
-            import asyncio
-        finally:
-            sys.path[:] = path
+        import_standard("asyncio")
+        import asyncio
+
         self.loop = asyncio.new_event_loop()
         asyncio.run = usable_in_a_loop(asyncio.run)
 
@@ -39,6 +37,11 @@ class EventLoop:
             return self.loop.run_until_complete(task)
         except asyncio.CancelledError as cancelled:
             raise KeyboardInterrupt().with_traceback(cancelled.__traceback__) from None
+
+    def has_tasks(self) -> bool:
+        import asyncio
+
+        return not self.loop.is_closed() and bool(asyncio.all_tasks(self.loop))
 
     def run_until_readable(self, descriptor: int) -> None:
         """Lets the cells' tasks go on while the kernel waits for the next cell."""

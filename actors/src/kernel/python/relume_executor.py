@@ -6,7 +6,6 @@ import ast
 import builtins
 import contextlib
 import faulthandler
-import linecache
 import os
 import signal
 import sys
@@ -17,7 +16,10 @@ import warnings
 
 from relume_awaiting import EventLoop
 from relume_channel import Channel
+from relume_definitions import remember_source
 from relume_images import Images, is_picture
+from relume_saver import background_work, save
+from relume_variables import Variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,6 +37,9 @@ class Executor:
         self.pid = os.getpid()
         # A real module, so that pickle and multiprocessing find what cells define.
         self.main = sys.modules["__main__"] = types.ModuleType("__main__")
+        sys.path.insert(0, "")
+        self.variables = Variables(vars(self.main))
+        self.is_restored = False
         self.images = Images()
         self.event_loop: EventLoop | None = None
         self.cell_count = 0
@@ -42,7 +47,6 @@ class Executor:
 
     def serve(self) -> None:
         sys.argv[:] = [""]
-        sys.path.insert(0, "")
         vars(builtins)["show"] = self.images.show
         vars(self.main)["__builtins__"] = builtins
         for stream in (sys.stdout, sys.stderr):
@@ -52,27 +56,47 @@ class Executor:
         faulthandler.enable(2)
         warnings.filterwarnings("ignore", message=".*non-interactive, and thus cannot be shown")
         signal.signal(signal.SIGINT, self.on_interrupt)
-        while (code := self.next_cell()) is not None:
-            self.run_cell(code)
+        while (message := self.next_message()) is not None:
+            if message[0] == "run":
+                self.run_cell(*message[1:])
+            else:
+                self.monitor.send("saving", message[1], *self.save_variables(*message[2:]))
 
-    def next_cell(self) -> str | None:
+    def next_message(self) -> Any:
         while (message := self.monitor.take()) is None:
             if self.event_loop and not self.event_loop.loop.is_closed():
                 self.event_loop.run_until_readable(self.monitor.incoming)
             if not self.monitor.fill():
                 return None
-        return str(message[0])
+        return message
 
     def on_interrupt(self, _signal: int, _frame: object) -> None:
         if self.interruptible:
             raise KeyboardInterrupt
 
-    def run_cell(self, code: str) -> None:
+    def save_variables(self, path: str, seconds: float, force: bool) -> tuple[str, object]:
+        has_tasks = self.event_loop is not None and self.event_loop.has_tasks()
+        if not force and (work := "a task is running" if has_tasks else background_work()):
+            return "busy", work
+        if not self.is_restored:
+            return "unchanged", []
+        try:
+            return save(self.variables, path, seconds, cancel=self.monitor.incoming)
+        except OSError as error:
+            return "failed", f"saving failed: {error}"
+
+    def restore_variables(self, path: str | None) -> None:
+        if path and not self.is_restored:
+            self.monitor.send("restored", self.variables.restore(path))
+        self.is_restored = True
+
+    def run_cell(self, code: str, saved: str | None) -> None:
         closing_text, error = "", None
         try:
             try:
                 self.interruptible = True
-                self.monitor.send("started")
+                self.monitor.send("started", saved is not None and not self.is_restored)
+                self.restore_variables(saved)
                 closing_text = self.describe(self.evaluate(code))
                 self.images.show_open_figures()
             finally:
@@ -95,13 +119,20 @@ class Executor:
         """Runs the statements, and returns the value of the last if it is an expression."""
         self.cell_count += 1
         name = f"<cell {self.cell_count}>"
-        linecache.cache[name] = (len(code), None, [line + "\n" for line in code.split("\n")], name)
+        remember_source(name, code)
         flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         tree: Any = compile(code, name, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True)
         last = tree.body.pop().value if tree.body and isinstance(tree.body[-1], ast.Expr) else None
         parts = [compile(tree, name, "exec", flags, dont_inherit=True)]
         if last is not None:
             parts.append(compile(ast.Expression(last), name, "eval", flags, dont_inherit=True))
+        watched = self.variables.definitions.watch(tree)
+        try:
+            return self.evaluate_parts(parts)
+        finally:
+            self.variables.definitions.note(watched)
+
+    def evaluate_parts(self, parts: list[types.CodeType]) -> object:
         if not any(part.co_flags & CO_COROUTINE for part in parts):
             return [eval(part, vars(self.main)) for part in parts][-1]
         if self.event_loop is None or self.event_loop.loop.is_closed():

@@ -18,6 +18,8 @@ import time
 from relume_capture import Capture
 from relume_channel import Channel, write_all
 from relume_executor import Executor
+from relume_processes import has_offspring, rest_of_group
+from relume_release import Release
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,6 +35,8 @@ BACKLOG_BYTES = 1 << 12
 LAST_WORDS_BYTES = 500
 ESCALATE_AFTER_SECONDS = 2.0
 LONGEST_WAIT_SECONDS = 3600.0
+RESTORE_SECONDS = 600.0
+MOST_NAMES_LISTED = 40
 
 
 def main() -> None:
@@ -67,12 +71,17 @@ class Cell:
     def __init__(self, request: dict[str, Any]) -> None:
         self.call: int = request["call"]
         self.capture = Capture(**request["output"])
-        timeout_ms = request["timeout_ms"]
-        self.act_at: float | None = time.monotonic() + timeout_ms / 1000 if timeout_ms else None
+        self.timeout_ms: int | None = request["timeout_ms"]
+        self.saved: str | None = request["saved"]
+        self.act_at = self.deadline()
+        self.restoring = False
         self.stopped_by: str | None = None
         self.escalations = 0
         self.started = False
         self.closing = False
+
+    def deadline(self) -> float | None:
+        return time.monotonic() + self.timeout_ms / 1000 if self.timeout_ms else None
 
 
 class Monitor:
@@ -82,6 +91,8 @@ class Monitor:
         self.output = output
         self.requests = bytearray()
         self.cell: Cell | None = None
+        self.release: Release | None = None
+        self.is_ending = False
         self.previous: Capture | None = None
         self.backlog = b""
         self.woken, wake = os.pipe()
@@ -106,12 +117,15 @@ class Monitor:
                     self.readers[descriptor]()
             self.executor.flush()
             self.keep_time()
+            self.advance_release()
         while self.read_executor():
             pass
         self.report_end(os.waitstatus_to_exitcode(ended[1]))
 
     def seconds_to_wait(self) -> float | None:
         due = [at for at in (self.cell.act_at, self.cell.capture.live_at()) if at] if self.cell else []
+        if self.release and not self.cell:
+            due.append(self.release.act_at)
         return min(max(0.0, min(due) - time.monotonic()), LONGEST_WAIT_SECONDS) if due else None
 
     def read(self, descriptor: int) -> bytes:
@@ -127,19 +141,33 @@ class Monitor:
     def read_keeper(self) -> bool:
         data = self.read(KEEPER_IN)
         if not data:
-            # The end of its input lets an idle executor exit in order, flushing its files.
-            self.executor.unsent.clear()
-            os.close(self.executor.outgoing)
+            self.end_executor()
             self.stop_cell("interrupt")
         self.requests += data
         if b"\n" in data:
             *lines, self.requests = self.requests.split(b"\n")
             for request in map(json.loads, lines):
-                if "run" in request:
-                    self.start_cell(request["run"])
-                elif self.cell and request.get("interrupt") == self.cell.call:
-                    self.stop_cell("interrupt")
+                if not self.is_ending:
+                    self.obey(request)
         return bool(data)
+
+    def obey(self, request: dict[str, Any]) -> None:
+        if "run" in request:
+            self.release = None
+            self.start_cell(request["run"])
+        elif "release" in request:
+            self.release = Release(**request["release"])
+            if self.release.force:
+                self.stop_cell("interrupt")
+        elif self.cell and request.get("interrupt") == self.cell.call:
+            self.stop_cell("interrupt")
+
+    def end_executor(self) -> None:
+        """The end of its input lets an idle executor exit in order, flushing its files."""
+        if not self.is_ending:
+            self.is_ending, self.release = True, None
+            self.executor.unsent.clear()
+            os.close(self.executor.outgoing)
 
     def read_output(self) -> bool:
         data = self.read(self.output)
@@ -157,20 +185,67 @@ class Monitor:
     def read_executor(self) -> bool:
         data = self.read(self.executor.incoming)
         self.executor.buffer += data
-        while (cell := self.cell) and (message := self.executor.take()):
-            if message[0] == "started":
-                cell.started = True
-                if cell.stopped_by:
-                    self.signal_group(signal.SIGINT)
-            elif message[0] == "closing":
-                if not cell.closing:
-                    cell.closing = True
-                    self.drain_output()
-                    cell.capture.end_line()
-                cell.capture.write(message[1])
-            elif cell.escalations < 2:  # Else the executor has been killed, and its end is the result.
-                self.finish_cell(cell, error=message[1], images=message[2])
+        while message := self.executor.take():
+            if message[0] == "saving":
+                if self.release and self.release.asked_at == message[1]:
+                    self.settle_release(self.release, *message[2:])
+            elif self.cell:
+                self.hear_of_cell(self.cell, *message)
         return bool(data)
+
+    def hear_of_cell(self, cell: Cell, kind: str, *details: Any) -> None:
+        if kind == "started":
+            cell.started, cell.restoring = True, details[0]
+            if cell.stopped_by:
+                self.signal_group(signal.SIGINT)
+            elif cell.restoring and cell.act_at:
+                cell.act_at += RESTORE_SECONDS
+        elif kind == "restored":
+            cell.restoring = False
+            cell.act_at = cell.act_at if cell.stopped_by else cell.deadline()
+            if details[0]:
+                cell.capture.write(f"[Not restored in the new kernel: {listed(details[0])}]\n".encode())
+        elif kind == "closing":
+            if not cell.closing:
+                cell.closing = True
+                self.drain_output()
+                cell.capture.end_line()
+            cell.capture.write(details[0])
+        elif cell.escalations < 2:  # Else the executor has been killed, and its end is the result.
+            self.finish_cell(cell, *details)
+
+    def advance_release(self) -> None:
+        if self.cell or not (release := self.release) or time.monotonic() < release.act_at:
+            return
+        if release.asked_at:
+            self.settle_release(release, "failed", "the kernel did not answer")
+        elif not release.force and has_offspring(self.pid):
+            self.settle_release(release, "busy", "a child process is running")
+        else:
+            release.note_asked()
+            self.executor.send("save", release.asked_at, release.draft, release.seconds, release.force)
+
+    def settle_release(self, release: Release, outcome: str, detail: Any) -> None:
+        if outcome == "saved":
+            try:
+                release.keep_draft()
+            except OSError as error:
+                outcome, detail = "failed", f"saving failed: {error}"
+        if outcome in ("saved", "unchanged"):
+            send({"released": {"unsaved": listed(detail)}})
+            self.end_executor()
+        elif outcome == "busy":
+            if release.postpone():
+                send({"release_deferred": detail})
+        else:
+            # The variables are worth more than the memory, so only a forced release goes on without them.
+            release.drop_draft()
+            self.release = None
+            send(
+                {"ended_idle": f"was stopped, and {detail}"}
+                if release.force
+                else {"release_deferred": detail}
+            )
 
     def start_cell(self, request: dict[str, Any]) -> None:
         # A new call means that the last result is in the journal.
@@ -183,7 +258,7 @@ class Monitor:
             self.cell.capture.end_line()
             self.cell.capture.write(b"[printed by this cell]\n")
             self.backlog = b""
-        self.executor.send(request["code"])
+        self.executor.send("run", request["code"], self.cell.saved)
 
     def stop_cell(self, reason: str) -> None:
         if (cell := self.cell) and not cell.stopped_by:
@@ -207,7 +282,7 @@ class Monitor:
         cell.act_at = now + ESCALATE_AFTER_SECONDS
         if cell.escalations == 1:
             # A subprocess may be what ignores the interrupt. Ending it first can save the variables.
-            for pid in group_members(self.pid) - {self.pid}:
+            for pid in rest_of_group(self.pid):
                 with contextlib.suppress(OSError):
                     os.kill(pid, signal.SIGKILL)
             self.signal_group(signal.SIGINT)
@@ -234,6 +309,11 @@ class Monitor:
             how = f"was killed by signal {-status} ({signal.strsignal(-status)})"
         else:
             how = f"exited with status {status}"
+        if self.cell and self.cell.restoring and self.cell.saved:
+            # They would end the next kernel too.
+            how += " while it restored its saved variables"
+            with contextlib.suppress(OSError):
+                os.replace(self.cell.saved, self.cell.saved + ".bad")
         if self.cell and (self.cell.started or self.cell.stopped_by):
             self.finish_cell(self.cell, error=None, images=[], ended=how)
         else:
@@ -243,21 +323,12 @@ class Monitor:
             send({"ended_idle": f"{how}, after printing: {last_words}" if last_words else how})
 
 
+def listed(names: list[tuple[str, str]]) -> str:
+    more = [f"{len(names) - MOST_NAMES_LISTED} more"] if len(names) > MOST_NAMES_LISTED else []
+    return "; ".join([f"{name} ({why})" for name, why in names[:MOST_NAMES_LISTED]] + more)
+
+
 def send(frame: dict[str, object], prefix: str = "") -> None:
     # The leading line break ends whatever a start-up script may have printed without one.
     start = "\n" if "ready" in frame else prefix
     write_all(KEEPER_OUT, (start + json.dumps(frame) + "\n").encode())
-
-
-def group_members(group: int) -> set[int]:
-    if os.path.isdir("/proc/self"):
-        names = os.listdir("/proc")
-    else:
-        with os.popen("/bin/ps -A -o pid=") as listing:
-            names = listing.read().split()
-    members = set()
-    for pid in map(int, filter(str.isdigit, names)):
-        with contextlib.suppress(OSError):
-            if os.getpgid(pid) == group:
-                members.add(pid)
-    return members

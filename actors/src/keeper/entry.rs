@@ -1,0 +1,87 @@
+//! How an executable comes to act as a keeper, and how a tree makes sure that one will.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use super::{KEEPER_FLAG, RunFolder, program};
+use crate::{Error, ErrorKind};
+
+const GREETING: &str = "This program can act as relume's keeper.";
+const PROBE_DEADLINE: Duration = Duration::from_secs(10);
+
+/// A fact about the executable, and so the same for every tree. Running a host to find it out could run the host twice.
+static OWN_EXECUTABLE_KEEPS: AtomicBool = AtomicBool::new(false);
+
+/// If this process was started as a keeper, acts as one and never returns.
+///
+/// The tree starts keepers by running the current executable again, so call this first in `main`, before
+/// any runtime or argument parsing. In tests, use [`keeper_in_tests!`](crate::keeper_in_tests).
+pub fn run_keeper_if_asked() {
+    OWN_EXECUTABLE_KEEPS.store(true, Ordering::Relaxed);
+    let mut arguments = std::env::args_os().skip(1);
+    if arguments.next().is_none_or(|flag| flag != KEEPER_FLAG) {
+        return;
+    }
+    let (Some(folder), Some(program)) = (arguments.next(), arguments.next()) else {
+        println!("{GREETING}");
+        std::process::exit(0);
+    };
+    // SAFETY: ignoring a signal installs no handler. Before `main`, Rust has not done this yet.
+    #[allow(unsafe_code)]
+    unsafe {
+        libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+    }
+    let kept = program::keep(&RunFolder::new(folder.into()), program, arguments.collect());
+    std::process::exit(kept.map_or(1, |()| 0));
+}
+
+/// Lets a test binary, which has no `main` of the host's, act as a keeper. Write it once, outside any function.
+///
+/// It calls [`run_keeper_if_asked`] before the test harness starts, which works with glibc. With musl,
+/// name a program with [`TreeBuilder::keeper_executable`](crate::TreeBuilder::keeper_executable).
+#[macro_export]
+macro_rules! keeper_in_tests {
+    () => {
+        const _: () = {
+            extern "C" fn before_main() {
+                if cfg!(not(target_env = "musl")) {
+                    $crate::run_keeper_if_asked();
+                }
+            }
+            #[used]
+            #[allow(unsafe_code)]
+            #[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
+            #[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
+            static BEFORE_MAIN: extern "C" fn() = before_main;
+        };
+    };
+}
+
+/// The program to run as a keeper: `named` if it says that it is one, else the running one if it is.
+pub async fn executable(named: Option<PathBuf>) -> Result<PathBuf, Error> {
+    let found = match named {
+        Some(path) => probe(&path).await.map_err(|cause| format!("{} {cause}", path.display())),
+        None if !OWN_EXECUTABLE_KEEPS.load(Ordering::Relaxed) => Err("this program does not act as one. Call \
+             `relume_actors::run_keeper_if_asked()` first in `main`, write `relume_actors::keeper_in_tests!();` in tests, \
+             or name a `keeper_executable`"
+            .to_owned()),
+        // This names the running program even after an upgrade has replaced its file.
+        None if cfg!(target_os = "linux") => Ok("/proc/self/exe".into()),
+        None => std::env::current_exe().map_err(|error| error.to_string()),
+    };
+    found.map_err(|cause| Error::new(ErrorKind::Configuration, format!("no keeper can be started: {cause}")))
+}
+
+async fn probe(path: &Path) -> Result<PathBuf, String> {
+    // Absolute, since a keeper starts in its workspace.
+    let path = std::path::absolute(path).map_err(|error| error.to_string())?;
+    let mut command = tokio::process::Command::new(&path);
+    let run = command.arg(KEEPER_FLAG).stdin(Stdio::null()).kill_on_drop(true).output();
+    match tokio::time::timeout(PROBE_DEADLINE, run).await {
+        Ok(Ok(output)) if output.stdout.trim_ascii() == GREETING.as_bytes() => Ok(path),
+        Ok(Err(error)) => Err(format!("cannot be run: {error}")),
+        Ok(Ok(_)) | Err(_) => Err("does not call `relume_actors::run_keeper_if_asked`".into()),
+    }
+}

@@ -1,0 +1,46 @@
+"""The monitor's part in a release: waiting until the kernel is quiet, and keeping the deadline."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+
+FIRST_RETRY_SECONDS = 0.1
+LONGEST_RETRY_SECONDS = 30.0
+# The executor has its own deadline. This one is for an executor that a task keeps from answering.
+ANSWER_GRACE_SECONDS = 3.0
+
+
+class Release:
+    def __init__(self, path: str, timeout_ms: int, force: bool) -> None:
+        self.path = path
+        self.draft = path + ".new"
+        self.seconds = timeout_ms / 1000
+        self.force = force
+        self.act_at = time.monotonic()
+        self.retry_seconds = FIRST_RETRY_SECONDS
+        self.asked_at: float | None = None
+
+    def note_asked(self) -> None:
+        self.asked_at = time.monotonic()
+        self.act_at = self.asked_at + self.seconds + ANSWER_GRACE_SECONDS
+
+    def postpone(self) -> bool:
+        """Returns whether this is the first time."""
+        is_first = self.retry_seconds == FIRST_RETRY_SECONDS
+        self.asked_at, self.act_at = None, time.monotonic() + self.retry_seconds
+        self.retry_seconds = min(2 * self.retry_seconds, LONGEST_RETRY_SECONDS)
+        return is_first
+
+    def keep_draft(self) -> None:
+        os.replace(self.draft, self.path)
+        folder = os.open(os.path.dirname(self.path), os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+    def drop_draft(self) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(self.draft)

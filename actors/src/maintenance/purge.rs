@@ -1,0 +1,123 @@
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use relume_journal::{BlobId, Journal};
+use serde::Serialize;
+
+use super::rewrite::Rewrite;
+use super::salvage::KEPT_PREFIX;
+use super::{Progress, copy_of, records};
+use crate::any_event::AnyEvent;
+use crate::home::{Home, names_in};
+use crate::kernel::{self, Kernel};
+use crate::runtime::{id_in, stream_of};
+use crate::session::{self, Session};
+use crate::{Error, ErrorKind};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Purged {
+    pub sessions: u64,
+    pub events_removed: u64,
+    pub events_kept: u64,
+    /// Long texts and images of deleted sessions that a surviving one has too.
+    pub shared_blobs: usize,
+    /// Names in use again. Blank events hold the places of the deleted ones, so the survivor keeps its numbers.
+    pub reused_names: BTreeSet<String>,
+    /// Deletions that the daemon has not finished, and which are therefore left.
+    pub unfinished: BTreeSet<String>,
+    /// Journals that a salvage kept. They may hold the same bytes.
+    pub old_journals: Vec<PathBuf>,
+}
+
+/// Rewrites the journal without the deleted sessions, and removes the old one.
+pub async fn purge(home: &Path, progress: Progress<'_>) -> Result<Purged, Error> {
+    let (home, draft) = (Home(home.to_owned()), home.join("journal.new"));
+    let mut rewrite = Rewrite::begin(&home.journal(), &draft)?;
+    let old = copy_of(&home.0)?;
+    let mut purged = Purged::default();
+    let Survey { dead_through, living } =
+        survey(&old, &mut purged, &mut |done, total| progress(done, 2 * total))?;
+
+    let (mut dead_blobs, mut living_blobs) = (HashSet::<BlobId>::new(), HashSet::new());
+    for record in records(&old, &mut |done, total| progress(total + done, 2 * total)) {
+        let record = record?;
+        let (id, mut event) = (record.stream.split_once('/').unwrap_or_default().1, AnyEvent::of(&record)?);
+        let blobs = event.payload()?.blobs().into_iter().chain(event.images());
+        if living.contains(id) && dead_through.get(&record.stream).is_none_or(|&through| record.seq > through)
+        {
+            living_blobs.extend(blobs);
+            purged.events_kept += 1;
+        } else {
+            dead_blobs.extend(blobs);
+            purged.events_removed += u64::from(!is_blank(&event));
+            if !living.contains(id) {
+                continue;
+            }
+            purged.reused_names.insert(id.to_owned());
+            event = match event {
+                AnyEvent::Session(_) => AnyEvent::Session(session::Event::Purged),
+                AnyEvent::Kernel(_) => AnyEvent::Kernel(kernel::Event::Purged),
+            };
+        }
+        for id in event.images() {
+            let image = old
+                .blob(id)?
+                .ok_or_else(|| Error::new(ErrorKind::Damaged, format!("image {id} is missing")))?;
+            rewrite.journal().append_blob(image).await?;
+        }
+        rewrite.push(&record.stream, record.seq, record.time_ms, &event).await?;
+    }
+    purged.shared_blobs = dead_blobs.intersection(&living_blobs).count();
+    purged.old_journals = names_in(&home.0)
+        .filter(|name| name.starts_with(KEPT_PREFIX))
+        .map(|name| home.0.join(name))
+        .collect();
+
+    let unremovable =
+        |error: std::io::Error| Error::new(ErrorKind::Storage, format!("not all could be removed: {error}"));
+    // While the lock is held, or a new session's files might be taken for a dead one's.
+    home.sessions_with_files()
+        .iter()
+        .filter(|id| !living.contains(*id))
+        .try_for_each(|id| home.remove_files_of(id))
+        .map_err(unremovable)?;
+    rewrite.commit().await?;
+    std::fs::remove_dir_all(draft).map_err(unremovable)?;
+    Ok(purged)
+}
+
+struct Survey {
+    /// For each stream, the last event that belongs to a deleted session.
+    dead_through: HashMap<String, u64>,
+    living: HashSet<String>,
+}
+
+fn survey(journal: &Journal, purged: &mut Purged, progress: Progress<'_>) -> Result<Survey, Error> {
+    let (mut dead_through, mut living, mut kernel_heads) = (HashMap::new(), HashSet::new(), HashMap::new());
+    for record in records(journal, progress) {
+        let record = record?;
+        let Some(id) = id_in::<Session>(&record.stream).map(str::to_owned) else {
+            kernel_heads.insert(record.stream, record.seq);
+            continue;
+        };
+        match record.decode()? {
+            session::Event::Created { .. } => _ = living.insert(id),
+            session::Event::Deleted => _ = purged.unfinished.insert(id),
+            // By then its kernel is forgotten, so all of that stream so far is the deleted session's too.
+            session::Event::Disposed => {
+                let kernel = stream_of::<Kernel>(&id);
+                dead_through.extend(kernel_heads.get(&kernel).map(|&head| (kernel, head)));
+                dead_through.insert(record.stream, record.seq);
+                purged.sessions += 1;
+                purged.unfinished.remove(&id);
+                living.remove(&id);
+            }
+            _ => {}
+        }
+    }
+    Ok(Survey { dead_through, living })
+}
+
+fn is_blank(event: &AnyEvent) -> bool {
+    matches!(event, AnyEvent::Session(session::Event::Purged) | AnyEvent::Kernel(kernel::Event::Purged))
+}

@@ -1,0 +1,154 @@
+//! Folds streams from their first event with no effects, and compares the outcome with what was recorded.
+
+use std::path::Path;
+
+use relume_journal::{Journal, Record};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Progress, copy_of};
+use crate::kernel::Kernel;
+use crate::runtime::{Entity, Machine, id_in, index, stream_of};
+use crate::session::{Event, Session};
+use crate::{Error, ErrorKind, model};
+
+const SHOWN_BYTES: usize = 60;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Replayed {
+    pub streams: u64,
+    pub events: u64,
+    /// Rebuilt, and equal to the recorded bytes.
+    pub requests: u64,
+    /// Recorded by another version of the encoders, and so not rebuilt.
+    pub requests_of_other_versions: u64,
+    pub snapshots: u64,
+}
+
+/// Replays every stream, or those of one session. The first difference is the error.
+pub async fn replay(home: &Path, session: Option<&str>, progress: Progress<'_>) -> Result<Replayed, Error> {
+    let journal = copy_of(home)?;
+    let mut replayed = Replayed::default();
+    let is_wanted =
+        |stream: &&String| session.is_none_or(|id| stream.split_once('/').is_some_and(|(_, own)| own == id));
+    for stream in journal.streams("", usize::MAX)?.iter().filter(is_wanted) {
+        let mut check = |before: &Machine<Session>, record: &Record, event: &Event| {
+            check_request(before, record, event, &mut replayed)
+        };
+        let (events, snapshots) = match id_in::<Session>(stream) {
+            Some(_) => replay_stream(&journal, stream, &mut check).await?,
+            None => replay_stream::<Kernel>(&journal, stream, &mut |_, _, _| Ok(())).await?,
+        };
+        replayed.streams += 1;
+        replayed.events += events;
+        replayed.snapshots += snapshots;
+        progress(replayed.events, journal.position());
+    }
+    match session {
+        Some(id) if replayed.streams == 0 => {
+            Err(Error::new(ErrorKind::NotFound, format!("there is no session {id}")))
+        }
+        None if replayed.events != journal.position() => Err(differs(format!(
+            "the streams hold {} events, and the journal {}",
+            replayed.events,
+            journal.position()
+        ))),
+        _ => Ok(replayed),
+    }
+}
+
+/// Returns how many events and snapshots it saw.
+async fn replay_stream<E: Entity>(
+    journal: &Journal,
+    stream: &str,
+    inspect: &mut impl FnMut(&Machine<E>, &Record, &E::Event) -> Result<(), Error>,
+) -> Result<(u64, u64), Error> {
+    let snapshot = match index::is_current(journal).await? {
+        true => Machine::<E>::from_snapshot(journal, stream).await?,
+        false => Machine::default(),
+    };
+    let folded = Machine::default().folded_through(snapshot.seq, journal, stream, &mut *inspect)?;
+    if (folded.seq, &folded.state) != (snapshot.seq, &snapshot.state) {
+        return Err(differs(format!(
+            "the snapshot of {stream} at event {} is not what its events fold to",
+            snapshot.seq
+        )));
+    }
+    Ok((folded.folded_through(u64::MAX, journal, stream, inspect)?.seq, u64::from(snapshot.seq > 0)))
+}
+
+fn check_request(
+    before: &Machine<Session>,
+    record: &Record,
+    event: &Event,
+    replayed: &mut Replayed,
+) -> Result<(), Error> {
+    let (Event::RequestRecorded { encoder, delta }, Some(open)) = (event, before.state.open()) else {
+        return Ok(());
+    };
+    if *encoder != model::ENCODER_VERSION {
+        replayed.requests_of_other_versions += 1;
+        return Ok(());
+    }
+    let (rebuilt, mut recorded) = (open.encode_request().unwrap_or_default(), open.last_request().to_owned());
+    delta.apply(&mut recorded);
+    if rebuilt == recorded {
+        replayed.requests += 1;
+        return Ok(());
+    }
+    let offset = rebuilt.bytes().zip(recorded.bytes()).take_while(|(one, other)| one == other).count();
+    let from = |text: &str| {
+        String::from_utf8_lossy(&text.as_bytes()[offset..text.len().min(offset + SHOWN_BYTES)]).into_owned()
+    };
+    Err(differs(format!(
+        "the request in event {} of {} (position {}) differs at byte {offset}: it was sent as {:?} and is rebuilt as {:?}",
+        record.seq,
+        record.stream,
+        record.position,
+        from(&recorded),
+        from(&rebuilt),
+    )))
+}
+
+/// A session's state after its event `seq`.
+pub fn state_at(home: &Path, session: Option<&str>, seq: u64) -> Result<Value, Error> {
+    let (machine, _, _) = fold_to(home, session, seq)?;
+    let Some(open) = machine.state.open() else { return Ok(json!(machine.state)) };
+    let mut state = json!(open);
+    // It repeats the transcript, and `request_at` gives it.
+    state.as_object_mut().map(|fields| fields.shift_remove("request"));
+    Ok(state)
+}
+
+/// The last request at or before a session's event `seq`: the number of its event, and the bytes that were sent.
+pub fn request_at(home: &Path, session: Option<&str>, seq: u64) -> Result<(u64, String), Error> {
+    let (machine, request_seq, journal) = fold_to(home, session, seq)?;
+    let recorded = machine.state.open().map(|open| open.last_request()).filter(|request| !request.is_empty());
+    let recorded = recorded
+        .ok_or_else(|| Error::new(ErrorKind::NotFound, format!("there is no request up to event {seq}")))?;
+    Ok((request_seq, model::with_images(recorded.to_owned(), &journal)?))
+}
+
+fn fold_to(home: &Path, session: Option<&str>, seq: u64) -> Result<(Machine<Session>, u64, Journal), Error> {
+    let journal = copy_of(home)?;
+    let mut streams = journal.streams("", usize::MAX)?;
+    streams.retain(|stream| id_in::<Session>(stream).is_some());
+    let stream = match (session, streams.as_slice()) {
+        (Some(id), _) => stream_of::<Session>(id),
+        (None, [only]) => only.clone(),
+        (None, _) => return Err(Error::new(ErrorKind::Invalid, "say which session, with --session ID")),
+    };
+    let mut request_seq = 0;
+    let machine = Machine::default().folded_through(seq, &journal, &stream, |_, record, event| {
+        request_seq = if matches!(event, Event::RequestRecorded { .. }) { record.seq } else { request_seq };
+        Ok(())
+    })?;
+    if machine.seq < seq {
+        return Err(Error::new(ErrorKind::NotFound, format!("{stream} has only {} events", machine.seq)));
+    }
+    Ok((machine, request_seq, journal))
+}
+
+fn differs(difference: String) -> Error {
+    Error::new(ErrorKind::Damaged, difference)
+}

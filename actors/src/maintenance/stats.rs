@@ -1,0 +1,60 @@
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{Progress, copy_of, records};
+use crate::Error;
+use crate::any_event::AnyEvent;
+use crate::home::Home;
+use crate::session::Event;
+use crate::session::view::timestamp;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Stats {
+    pub total: Tally,
+    /// What sled's files take.
+    pub disk_bytes: u64,
+    pub first: Option<Timestamp>,
+    pub last: Option<Timestamp>,
+    pub sessions: u64,
+    /// Those whose events `purge` would remove.
+    pub deleted_sessions: u64,
+    pub streams: BTreeMap<String, Tally>,
+    pub types: BTreeMap<String, Tally>,
+}
+
+/// The bytes are those of events with their images, before compression and before equal content is shared.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Tally {
+    pub events: u64,
+    pub bytes: u64,
+}
+
+pub fn stats(home: &Path, progress: Progress<'_>) -> Result<Stats, Error> {
+    let journal = copy_of(home)?;
+    let files =
+        std::fs::read_dir(Home(home.to_owned()).journal().join("sled")).into_iter().flatten().flatten();
+    let disk_bytes = files.filter_map(|file| file.metadata().ok()).map(|file| file.blocks() * 512).sum();
+    let mut stats = Stats { disk_bytes, ..Stats::default() };
+    for record in records(&journal, progress) {
+        let record = record?;
+        let event = AnyEvent::of(&record)?;
+        stats.sessions += u64::from(matches!(event, AnyEvent::Session(Event::Created { .. })));
+        stats.deleted_sessions += u64::from(matches!(event, AnyEvent::Session(Event::Deleted)));
+        let mut bytes = record.payload.len();
+        for image in event.images() {
+            bytes += journal.blob(image)?.map_or(0, |image| image.len());
+        }
+        stats.last = Some(timestamp(record.time_ms));
+        stats.first = stats.first.or(stats.last);
+        let (of_stream, of_type) = (stats.streams.entry(record.stream), stats.types.entry(event.to_json().0));
+        for tally in [&mut stats.total, of_stream.or_default(), of_type.or_default()] {
+            *tally = Tally { events: tally.events + 1, bytes: tally.bytes + bytes as u64 };
+        }
+    }
+    stats.sessions -= stats.deleted_sessions;
+    Ok(stats)
+}

@@ -1,0 +1,157 @@
+//! SIGKILL at random instants, start-up included, under concurrent sessions.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use crate::support::*;
+
+const WORKERS: usize = 4;
+const TURNS_PER_SESSION: u64 = 6;
+const CALLS_PER_TURN: u64 = 3;
+
+#[tokio::test]
+async fn a_storm_of_kills_loses_doubles_and_leaks_nothing() {
+    storm(if is_long_mode() { 10_000 } else { 60 }, 2048).await;
+}
+
+#[tokio::test]
+async fn nor_does_one_while_kernels_are_released_after_every_cell() {
+    storm(if is_long_mode() { 500 } else { 25 }, 0).await;
+}
+
+async fn storm(kills: u64, budget_mb: u64) {
+    let mut world = World::new(Protocol::Chat).await;
+    world.configure(|config| config["kernelBudgetMb"] = json!(budget_mb));
+    let (over, turns) = (Cell::new(false), Cell::new(0));
+    let workers = futures::future::join_all((0..WORKERS).map(|worker| work(&world, worker, &over, &turns)));
+    let early_kills = tokio::select! {
+        (early_kills, _) = futures::future::join(kill_repeatedly(&world, kills, &over), workers) => early_kills,
+        () = play_the_model(&world) => unreachable!(),
+    };
+    println!("{kills} kills, {early_kills} of them in start-up; {} turns; seed {}", turns.get(), seed());
+
+    assert_has(&world.ok(&["journal", "verify"]).await, &["is whole"]);
+    world.ok(&["journal", "replay"]).await;
+    if cfg!(target_os = "linux") {
+        assert_eq!(world.processes(), [world.daemon()["pid"].as_u64().unwrap()], "every session is deleted");
+    }
+    assert!(files_under(&world.home.join("run")).is_empty());
+    let log = std::fs::read_to_string(world.home.join("logs/daemon.log")).unwrap();
+    assert_eq!(log.lines().find(|line| line.contains("ERROR")), None);
+}
+
+/// Returns how many of the kills came before the daemon was ready.
+async fn kill_repeatedly(world: &World, kills: u64, over: &Cell<bool>) -> u64 {
+    let (mut random, mut start_up, mut early_kills) = (Random(seed()), Duration::from_millis(30), 0);
+    for _ in 0..kills {
+        let (spawned, mut daemon) = (Instant::now(), world.spawn(&["daemon", "run"]));
+        let pid = daemon.id().unwrap();
+        let is_ready = || world.home.join("daemon.json").exists() && world.daemon()["pid"] == pid;
+        if random.below(3) == 0 {
+            tokio::time::sleep(start_up.mul_f64(random.below(1000) as f64 / 1000.0)).await;
+        } else {
+            while !is_ready() && daemon.try_wait().unwrap().is_none() {
+                soon(tokio::time::sleep(Duration::from_millis(1))).await;
+            }
+            start_up = spawned.elapsed();
+            tokio::time::sleep(Duration::from_micros(random.below(40_000))).await;
+        }
+        if daemon.try_wait().unwrap().is_some() {
+            panic!("the daemon ended by itself: {:?}", finished(daemon).await);
+        }
+        daemon.kill().await.unwrap();
+        early_kills += u64::from(!is_ready());
+    }
+    world.start().await;
+    over.set(true);
+    early_kills
+}
+
+/// Each call adds a line to its session's file and one to a variable, so a loss or a repeat shows in both.
+async fn play_the_model(world: &World) {
+    loop {
+        let request = world.model.next().await;
+        let (body, results) = (request.body(), request.results());
+        assert!(
+            results.iter().zip(1..).all(|(result, count): (_, u64)| *result == format!("{count}\n")),
+            "{results:?}"
+        );
+        let said: Vec<_> =
+            body["messages"].as_array().unwrap().iter().filter(|message| message["role"] == "user").collect();
+        let (session, count) = (text(&said[0]["content"]), results.len() as u64);
+        if count == said.len() as u64 * CALLS_PER_TURN {
+            request.answer(&count.to_string());
+        } else {
+            let log = format!("print({}, file=open('{session}', 'a'), flush=True)", count + 1);
+            request.call(&format!(
+                "import time\n{log}\ntime.sleep({count} % 4 / 200)\nn = globals().get('n', 0) + 1\nn"
+            ));
+        }
+    }
+}
+
+async fn work(world: &World, worker: usize, over: &Cell<bool>, turns: &Cell<u64>) {
+    for round in 0.. {
+        let session = format!("w{worker}-{round}");
+        let path = format!("/sessions/{session}");
+        insist(world, Method::PUT, &path, json!({"workspace": world.workspace})).await;
+        for turn in 1..=TURNS_PER_SESSION {
+            let input = format!("{path}/inputs/{turn}");
+            insist(world, Method::PUT, &input, json!({"kind": "message", "text": session})).await;
+            // From here on it is acknowledged, so it must be found without being sent again.
+            let shown = insist(world, Method::GET, &format!("{path}/history"), Value::Null).await;
+            let ended = insist(world, Method::GET, &format!("{input}?wait=80"), Value::Null).await;
+            assert_eq!(ended["turn"]["output"], (turn * CALLS_PER_TURN).to_string(), "{session}: {ended}");
+            let history = insist(world, Method::GET, &format!("{path}/history"), Value::Null).await;
+            let items = history["items"].as_array().unwrap();
+            assert!(items.starts_with(shown["items"].as_array().unwrap()));
+            assert_eq!(items.len() as u64, turn * (2 + 2 * CALLS_PER_TURN), "{history}");
+            turns.set(turns.get() + 1);
+        }
+        let once_each: String =
+            (1..=TURNS_PER_SESSION * CALLS_PER_TURN).map(|count| format!("{count}\n")).collect();
+        assert_eq!(world.file(&session), once_each);
+        insist(world, Method::DELETE, &path, Value::Null).await;
+        if over.get() {
+            return;
+        }
+    }
+}
+
+/// Repeats a request until a daemon answers it.
+async fn insist(world: &World, method: Method, path: &str, body: Value) -> Value {
+    let attempt = async || {
+        world.home.join("daemon.json").exists().then_some(())?;
+        let request = world.request(method.clone(), path);
+        let response = if body.is_null() { request } else { request.json(&body) }.send().await.ok()?;
+        let (status, bytes) = (response.status(), response.bytes().await.ok()?);
+        assert!(status.is_success() || (method == Method::DELETE && status == 404), "{path}: {bytes:?}");
+        Some(serde_json::from_slice(&bytes).unwrap_or_default())
+    };
+    soon(async {
+        loop {
+            match attempt().await {
+                Some(answer) => return answer,
+                None => tokio::time::sleep(Duration::from_millis(3)).await,
+            }
+        }
+    })
+    .await
+}
+
+fn is_long_mode() -> bool {
+    std::env::var_os("RELUME_TEST_LONG").is_some()
+}
+
+fn seed() -> u64 {
+    std::env::var("RELUME_TEST_SEED").map_or(1, |seed| seed.parse().unwrap())
+}
+
+struct Random(u64);
+
+impl Random {
+    fn below(&mut self, bound: u64) -> u64 {
+        self.0 = u64::from_le_bytes(*blake3::hash(&self.0.to_le_bytes()).as_bytes().first_chunk().unwrap());
+        self.0 % bound
+    }
+}
