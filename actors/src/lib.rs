@@ -37,6 +37,8 @@ mod runtime;
 mod services;
 mod session;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod tool;
 mod tree;
 

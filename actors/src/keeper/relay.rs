@@ -206,6 +206,26 @@ mod tests {
         assert!(relay.is_finished());
     }
 
+    proptest::proptest! {
+        #[test]
+        fn frames_arrive_whole_however_the_bytes_are_cut(lines in proptest::collection::vec("[^~\n][^\n]{0,20}", 0..8), size in 1..40_usize) {
+            let mut relay = Relay::default();
+            relay.attach().unwrap();
+            let wire: Vec<u8> = lines.iter().zip(1..).flat_map(|(line, id)| wire::pack(&deliver(id, 0, line)).unwrap()).collect();
+            wire.chunks(size).for_each(|piece| relay.read_from_daemon(piece).unwrap());
+            std::mem::take(&mut relay.to_child).chunks(size).for_each(|piece| relay.read_from_child(piece).unwrap());
+            let echoed: Vec<_> = lines.into_iter().zip(1..).map(|(line, number)| FromKeeper::Frame { number, line }).collect();
+            proptest::prop_assert_eq!(&received(&mut relay)[2..], echoed);
+        }
+
+        #[test]
+        fn any_bytes_are_a_message_an_error_or_a_wait_that_takes_none_of_them(length in 0..40_u32, body: Vec<u8>) {
+            let mut buffer = [&length.to_le_bytes()[..], &body].concat();
+            let taken = if matches!(wire::unpack::<ToKeeper>(&mut buffer), Ok(Some(_))) { 4 + length as usize } else { 0 };
+            proptest::prop_assert_eq!(buffer.len() + taken, 4 + body.len());
+        }
+    }
+
     #[test]
     fn a_flood_spills_to_disk_and_then_pushes_back() {
         let mut relay = Relay::new(Held::spilling_to(tempfile::tempfile().unwrap()));

@@ -13,13 +13,12 @@ mod runner;
 
 use serde::{Deserialize, Serialize};
 
-pub use budget::Budget;
+pub use budget::{Budget, Occupancy};
 pub use event::{Cell, CellResult, Event};
 pub use interpreter::find_python;
 pub use output::bounded;
 pub use runner::KernelRunner;
 
-use self::budget::Occupancy;
 use crate::Error;
 use crate::runtime::{Entity, Stamp, index};
 
@@ -317,6 +316,11 @@ impl Kernel {
 
     pub fn loss_after(&self, told_through: u64) -> Option<&Loss> {
         self.loss.as_ref().filter(|loss| loss.seq > told_through)
+    }
+
+    #[cfg(test)]
+    pub fn code_of_call(&self) -> Option<&str> {
+        self.call.as_ref().map(|call| call.cell.code.as_str())
     }
 
     pub fn has_no_process(&self) -> bool {
