@@ -20,6 +20,13 @@ async fn main() {
         let world = World::started(protocol).await;
         report(&format!("python step, {}", protocol.name()), steps(&world).await, Some(3));
         if protocol == Protocol::Chat {
+            let stats: Value =
+                serde_json::from_str(&world.ok(&["journal", "stats", "--json"]).await).unwrap();
+            println!(
+                "{:<58} {:>6.1} MB",
+                format!("journal on disk after {STEPS} steps"),
+                stats["disk_bytes"].as_f64().unwrap() / 1e6
+            );
             idle(&world).await;
             report(
                 &format!("restart to the turn going on, after {STEPS} steps"),
@@ -27,6 +34,15 @@ async fn main() {
                 Some(100),
             );
         }
+    }
+    let world = World::started(Protocol::Chat).await;
+    let mut cells = 0;
+    for age in [2_000, 20_000] {
+        while cells < age {
+            world.eval("1 + 1").await;
+            cells += 1;
+        }
+        report(&format!("loading a session of {age} cells"), loads(&world).await, None);
     }
 }
 
@@ -63,6 +79,19 @@ async fn restarts(world: &World) -> Vec<Duration> {
         times.push(request.arrived - started);
         assert_eq!(request.last_result(), format!("{round}\n"));
         until(async || world.daemon()["pid"] == daemons[round].id().unwrap()).await;
+    }
+    times
+}
+
+/// The first request that needs the session's actor, after a restart.
+async fn loads(world: &World) -> Vec<Duration> {
+    let (input, mut times) = (world.start_cell("None").await, Vec::new());
+    world.turn(&input).await;
+    for _ in 0..10 {
+        world.crash().await;
+        let began = Instant::now();
+        world.turn(&input).await;
+        times.push(began.elapsed());
     }
     times
 }

@@ -173,6 +173,12 @@ pub async fn purge(home: &Home) -> anyhow::Result<()> {
             "Kept {id}, whose deletion is not finished. Start and stop the daemon, and purge again."
         ));
     }
+    if purged.sessions > 0 {
+        say(&format!(
+            "The logs in {} may still name them, with the errors of their providers.",
+            home.file("logs").display()
+        ));
+    }
     for folder in &purged.old_journals {
         say(&format!(
             "{} is from a salvage and may hold the same bytes. Remove it yourself.",

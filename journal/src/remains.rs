@@ -26,6 +26,7 @@ pub struct Remains {
     kept: BTreeMap<u64, (String, u64)>,
     lost: Vec<(String, RangeInclusive<u64>)>,
     missing: Vec<RangeInclusive<u64>>,
+    knows_its_end: bool,
 }
 
 impl Remains {
@@ -59,12 +60,13 @@ impl Remains {
                 lost.push((stream, whole_through + 1..=last_seq));
             }
         }
-        let end = Watermark::read(folder).unwrap_or(0).max(seen.last().copied().unwrap_or(0)) + 1;
+        let watermark = Watermark::read(folder).ok();
+        let end = watermark.unwrap_or(0).max(seen.last().copied().unwrap_or(0)) + 1;
         let neighbours =
             std::iter::once(0).chain(seen.iter().copied()).zip(seen.iter().copied().chain([end]));
         let missing =
             neighbours.map(|(before, after)| before + 1..=after - 1).filter(|gap| !gap.is_empty()).collect();
-        Ok(Self { found, kept, lost, missing })
+        Ok(Self { found, kept, lost, missing, knows_its_end: watermark.is_some() })
     }
 
     /// The records that are kept, in the order of their positions.
@@ -83,6 +85,11 @@ impl Remains {
     /// The positions at which no intact record was found.
     pub fn missing_positions(&self) -> &[RangeInclusive<u64>] {
         &self.missing
+    }
+
+    /// False if the watermark is gone, so that any number of the last records may be, with no trace.
+    pub fn knows_its_end(&self) -> bool {
+        self.knows_its_end
     }
 
     /// The content stored under `id`, if it is intact.

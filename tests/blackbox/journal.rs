@@ -187,6 +187,23 @@ async fn verify_names_the_damage_and_salvage_keeps_the_rest() {
 }
 
 #[tokio::test]
+async fn a_salvage_that_cannot_know_the_journals_end_runs_no_call_again() {
+    let world = World::started(Protocol::Chat).await;
+    let input = world.start_cell("open('runs', 'a').write('x')").await;
+    world.turn(&input).await;
+    world.ok(&["daemon", "stop", "--all"]).await;
+    let data = world.home.join("journal/sled/db");
+    let bytes = fs::read(&data).unwrap();
+    fs::write(&data, &bytes[..bytes.windows(8).position(|window| window == b"kernel/s").unwrap() + 9])
+        .unwrap();
+    fs::write(world.home.join("journal/watermark"), "").unwrap();
+    assert_has(&world.ok(&["journal", "salvage"]).await, &["perhaps the last events"]);
+    world.ok(&["exec", "--session", "s", "1"]).await;
+    assert_has(text(&world.turn(&input).await["error"]), &["outcome unknown"]);
+    assert_eq!(world.file("runs"), "x");
+}
+
+#[tokio::test]
 async fn purge_really_removes_deleted_sessions_and_says_what_it_kept() {
     let world = World::started(Protocol::Chat).await;
     take_a_turn(&world, "SECRETONE").await;

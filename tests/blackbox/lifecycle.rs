@@ -80,6 +80,56 @@ shared = [Point(1), Pair(1, 2), scale]; holder = {'list': shared}; pid = os.getp
 }
 
 #[tokio::test]
+async fn a_definition_comes_back_as_it_was_and_not_as_its_source_would_make_it_now() {
+    let world = world_with(json!({"kernelBudgetMb": 0})).await;
+    std::fs::write(world.workspace.join("conf.py"), "SETTINGS = {'rate': 1}").unwrap();
+    let definitions = "
+import abc, dataclasses, enum, functools, os, conf
+from conf import SETTINGS
+SETTINGS['rate'] = 99; del os.environ['TMPDIR']
+if True:
+    class Branch: name = lambda self: 'taken'
+else:
+    class Branch: name = lambda self: 'not taken'
+@dataclasses.dataclass
+class rebound: a: int = 1
+rebound = 7
+N = 1
+def times(k): return lambda f: lambda n: f(n) * k
+@times(N)
+def scaled(n): return n
+@dataclasses.dataclass
+class Data:
+    n: int = N
+    def method(self, k=N): return k
+N = 100
+class Base(abc.ABC): registry = []
+Base.registry.append(1)
+class Colour(enum.Enum): RED = 1
+def patch(self): return 'patched'
+Data.added = patch; patch.calls = 5; red = Colour.RED
+@functools.singledispatch
+def kind(value): return 'other'
+@kind.register(int)
+def _(value): return 'int'
+@kind.register(str)
+def _(value): return 'str'
+first = [1]; broken = [first, [2], (n for n in [])]; second = [first, broken[1]]";
+    world.eval(definitions).await;
+    let state = "Branch().name(), rebound, scaled(2), Data().n, Data().method(), N, Base.registry, Data().added(), patch.calls, \
+        red is Colour.RED, kind(1), kind(''), conf.SETTINGS, SETTINGS is conf.SETTINGS, 'TMPDIR' in os.environ, second, second[0] is first";
+    for _ in 0..2 {
+        released(&world).await;
+        let expected = "('taken', 7, 2, 1, 1, 100, [1], 'patched', 5, True, 'int', 'str', {'rate': 99}, True, False, [[1], [2]], True)\n";
+        assert_eq!(world.eval(state).await, expected);
+    }
+    world.eval("import tempfile; folder = tempfile.TemporaryDirectory()\nclass A: pass\nclass B(A): pass\nclass A: pass").await;
+    released(&world).await;
+    let told = world.cli(&["exec", "--session", "s", "1"]).await.stderr;
+    assert_has(&told, &["folder (it cleans up", "the A that B was defined with ("]);
+}
+
+#[tokio::test]
 async fn the_model_is_told_what_could_not_be_saved_or_restored() {
     let world = world_with(json!({"kernelIdleMs": 1, "kernelSaveTimeoutMs": 2000})).await;
     std::fs::write(world.workspace.join("gone.py"), "class Thing: pass").unwrap();

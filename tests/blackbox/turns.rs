@@ -143,6 +143,9 @@ async fn the_model_gets_the_workspaces_instructions_and_hears_of_the_users_cells
         text
     };
     std::fs::write(world.workspace.join("CLAUDE.md"), "\u{feff}Use tabs.\r\nAlways.").unwrap();
+    for number in 0..25 {
+        world.eval(&format!("'cell {number}'")).await;
+    }
     world.eval("answer = 6 * 7; answer").await;
     assert_has(
         &ask().await,
@@ -151,7 +154,7 @@ async fn the_model_gets_the_workspaces_instructions_and_hears_of_the_users_cells
     std::fs::write(world.workspace.join("AGENTS.md"), "Use spaces.".repeat(10_000)).unwrap();
     let request = ask().await;
     assert_has(&request, &["Use spaces.", "AGENTS.md is cut here"]);
-    assert!(!request.contains("Use tabs."));
+    assert!(!request.contains("Use tabs.") && !request.contains("'cell 5'") && request.contains("'cell 6'"));
 }
 
 #[tokio::test]

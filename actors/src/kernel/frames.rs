@@ -15,7 +15,7 @@ pub const VERSION: u32 = 1;
 pub const BOOT: &str = include_str!("python/boot.py");
 
 /// In the order of import. The last has `main`.
-const MODULES: [(&str, &str); 12] = [
+const MODULES: [(&str, &str); 13] = [
     ("relume_imports", include_str!("python/relume_imports.py")),
     ("relume_channel", include_str!("python/relume_channel.py")),
     ("relume_capture", include_str!("python/relume_capture.py")),
@@ -23,6 +23,7 @@ const MODULES: [(&str, &str); 12] = [
     ("relume_awaiting", include_str!("python/relume_awaiting.py")),
     ("relume_processes", include_str!("python/relume_processes.py")),
     ("relume_definitions", include_str!("python/relume_definitions.py")),
+    ("relume_pickling", include_str!("python/relume_pickling.py")),
     ("relume_variables", include_str!("python/relume_variables.py")),
     ("relume_saver", include_str!("python/relume_saver.py")),
     ("relume_release", include_str!("python/relume_release.py")),

@@ -285,7 +285,7 @@ impl Worker {
     /// Never returns well: the report makes this task's work cease to be pending.
     async fn ended(&self, how: impl Into<String>) -> Result<(), Error> {
         let how = how.into();
-        tracing::info!(session = self.session, instance = self.instance, how, "a kernel ended");
+        tracing::info!(session = self.session, instance = self.instance, "a kernel ended");
         self.report(Report::Ended { how }).await?;
         std::future::pending().await
     }

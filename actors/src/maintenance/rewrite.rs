@@ -36,10 +36,10 @@ impl Rewrite {
         time_ms: u64,
         event: &AnyEvent,
     ) -> Result<(), Error> {
-        if !self
+        if self
             .open
             .as_ref()
-            .is_some_and(|open| (open.0.as_str(), open.1, self.next_seq) == (stream, time_ms, seq))
+            .is_none_or(|open| (open.0.as_str(), open.1, self.next_seq) != (stream, time_ms, seq))
         {
             self.flush().await?;
         }

@@ -69,5 +69,7 @@ pub fn losses(remains: &Remains) -> Vec<String> {
     let streams = remains.lost().iter().map(|(stream, seqs)| format!("{stream}: {}", span("event", seqs)));
     let positions =
         remains.missing_positions().iter().map(|gap| format!("nothing intact at {}", span("position", gap)));
-    streams.chain(positions).collect()
+    let end = (!remains.knows_its_end())
+        .then(|| "perhaps the last events: the watermark that would tell is gone".to_owned());
+    streams.chain(positions).chain(end).collect()
 }

@@ -9,6 +9,9 @@ use crate::model::{Item, Native, ToolCall, Usage, sound_arguments, sound_name};
 use crate::runtime::Stamp;
 
 const TITLE_CHARACTERS: usize = 80;
+/// Cells that the user runs between two messages must not fill the model's context, or the session's memory.
+const MOST_TRAILING_NOTICES: usize = 20;
+const TOLD_CODE_CHARACTERS: usize = 4000;
 
 pub fn apply(session: &mut Session, event: Event, stamp: Stamp) {
     match (event, &mut *session) {
@@ -54,6 +57,7 @@ impl Open {
                 let steering = self.unqueue(&input).map(|queued| queued.id);
                 self.change_turn(|turn| turn.steered_by.extend(steering));
                 self.transcript.push(Item::User(text));
+                self.trailing_notices = 0;
                 self.go_to(Step::Thinking);
             }
             Event::RequestRecorded { encoder: _, delta } => {
@@ -68,12 +72,13 @@ impl Open {
             Event::ReasoningDropped { error: _ } => self.drop_reasoning(),
             Event::ImagesDropped { error: _ } => self.drop_images(),
             Event::Replied { text, reasoning: _, native, usage } => self.replied(text, native, usage),
-            Event::ToolCalled { call, input: _ } => self.called(call, stamp.seq),
+            Event::ToolCalled { call, input: _ } => self.called(call, stamp),
             Event::ToolFinished { call: _, id: _, result } => self.finished(result),
-            Event::Noticed { text, for_model } => self.transcript.extend(for_model.then(|| notice(&text))),
+            Event::Noticed { text, for_model: true } => self.notice(&text),
+            Event::Noticed { for_model: false, .. } => {}
             Event::KernelLossTold { through, text } => {
                 self.losses_told_through = through;
-                self.transcript.push(notice(&text));
+                self.notice(&text);
             }
             Event::InterruptRequested { call } => {
                 self.change_turn(|turn| (turn.interrupted_call, turn.paused) = (Some(call), None))
@@ -124,7 +129,7 @@ impl Open {
         self.go_to(Step::Answered { output: text, error: None });
     }
 
-    fn called(&mut self, call: ToolCall, seq: u64) {
+    fn called(&mut self, call: ToolCall, Stamp { seq, time_ms }: Stamp) {
         let Some(turn) = &mut self.turn else { return };
         let action = match &turn.first.input {
             Input::Cell { code, timeout_ms } => {
@@ -147,7 +152,7 @@ impl Open {
                 tools::action_of(&call, self.context.as_ref().map_or(&[], |context| &context.tools))
             }
         };
-        let call = Call { seq, id: call.id, action };
+        let call = Call { seq, time_ms, id: call.id, action };
         match &mut turn.step {
             Step::Calling(calls) => calls.push_back(call),
             step => *step = Step::Calling(VecDeque::from([call])),
@@ -160,9 +165,13 @@ impl Open {
         let shown = if text.trim().is_empty() { "(no output)" } else { &text };
         match &first.input {
             Input::Cell { code, .. } => {
-                self.transcript.push(notice(&format!(
-                    "The user ran this cell in your kernel:\n{code}\nIts output:\n{shown}"
-                )));
+                let cut = code
+                    .char_indices()
+                    .nth(TOLD_CODE_CHARACTERS)
+                    .map(|(end, _)| format!("{}[...]", &code[..end]));
+                let code = cut.as_ref().unwrap_or(code);
+                let told = format!("The user ran this cell in your kernel:\n{code}\nIts output:\n{shown}");
+                self.notice(&told);
                 self.go_to(Step::Answered { output: text, error });
             }
             Input::Message { .. } => {
@@ -195,6 +204,16 @@ impl Open {
         self.go_to(Step::Thinking);
     }
 
+    fn notice(&mut self, text: &str) {
+        match self.trailing_notices {
+            MOST_TRAILING_NOTICES => {
+                _ = self.transcript.remove(self.transcript.len() - MOST_TRAILING_NOTICES)
+            }
+            _ => self.trailing_notices += 1,
+        }
+        self.transcript.push(Item::User(format!("<notice>\n{}\n</notice>", text.trim_end())));
+    }
+
     fn unqueue(&mut self, id: &str) -> Option<Queued> {
         self.queue.remove(self.queue.iter().position(|queued| queued.id == id)?)
     }
@@ -206,8 +225,4 @@ impl Open {
     fn change_turn(&mut self, change: impl FnOnce(&mut Turn)) {
         self.turn.as_mut().map(change);
     }
-}
-
-fn notice(text: &str) -> Item {
-    Item::User(format!("<notice>\n{}\n</notice>", text.trim_end()))
 }

@@ -87,13 +87,7 @@ impl Open {
                     .filter(|turn| !is_lone_cell(turn) && !is_held(turn))
                     .map(|_| vec![Event::Held { reason }])
             }
-            Command::AbandonCalls { why } => match self.turn.as_ref().map(|turn| &turn.step) {
-                Some(Step::Calling(calls)) => {
-                    let unknown = || CellResult::default().failed(format!("outcome unknown: {why}"), "");
-                    Some(calls.iter().map(|call| call.finished(unknown())).collect())
-                }
-                _ => None,
-            },
+            Command::AbandonCalls { why } => Some(self.abandon_calls(format!("outcome unknown: {why}"))),
             Command::Disposed => None,
         };
         Ok(events.unwrap_or_default())
@@ -136,6 +130,26 @@ impl Open {
             }
             None => turn.end_interrupted(None),
         })
+    }
+
+    /// The user's cells that had not begun count too, since the original may have gone on to run them.
+    fn abandon_calls(&self, error: String) -> Vec<Event> {
+        let preparing = self.turn.iter().filter(|turn| turn.step == Step::Preparing).map(|turn| &turn.first);
+        let cells = preparing.chain(&self.queue).filter(|queued| matches!(queued.input, Input::Cell { .. }));
+        let mut events: Vec<_> = cells
+            .map(|cell| Event::TurnEnded {
+                inputs: vec![cell.id.clone()],
+                outcome: Outcome::Failed { code: FailureCode::Cell, error: error.clone() },
+                output: None,
+                usage: Usage::default(),
+            })
+            .collect();
+        if let Some(Turn { step: Step::Calling(calls), .. }) = &self.turn {
+            events.extend(
+                calls.iter().map(|call| call.finished(CellResult::default().failed(error.clone(), ""))),
+            );
+        }
+        events
     }
 
     fn begin(&self, turn: &Turn, context: Option<Context>, loss: Option<Loss>) -> Vec<Event> {

@@ -58,6 +58,8 @@ pub struct Open {
     turn: Option<Turn>,
     context: Option<Context>,
     transcript: Vec<Item>,
+    /// How many notices end the transcript, with no message after them.
+    trailing_notices: usize,
     /// The last request, as recorded.
     request: String,
     /// Of the turns that have ended.
@@ -124,6 +126,7 @@ enum Step {
 struct Call {
     /// The number of its event, by which the kernel knows it.
     seq: u64,
+    time_ms: u64,
     id: String,
     /// What to run, or what to tell the model instead.
     action: Result<Action, String>,

@@ -53,7 +53,8 @@ impl Runner for SessionRunner {
             }
             Work::CallHost { call } => {
                 let action = turn.call().and_then(|call| call.action.clone().ok());
-                let id = format!("{}-{}-{call}", self.id, open.created.time_ms);
+                // With the time, since a salvage or an older backup can bring a number round again.
+                let id = format!("{}-{}-{call}", self.id, turn.call().map_or(0, |call| call.time_ms));
                 self.beating(runner.call_host(call, id, open.workspace.clone().into(), action, reporter))
             }
             Work::AwaitSettings { .. } => {

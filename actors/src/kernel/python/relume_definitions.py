@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import linecache
-import sys
+import types
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
-DEFINERS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 # Calls that only make a type, and so are safe to run again.
 TYPE_MAKERS = {
     "namedtuple",
@@ -24,48 +25,83 @@ TYPE_MAKERS = {
     "make_dataclass",
 }
 LAZY_ANNOTATIONS = "from __future__ import annotations\n"
+HOOK = "__relume_defined__"
 UNBOUND = object()
+
+
+class Definition:
+    def __init__(
+        self, value: object, statements: list[ast.stmt], prefix: str, namespace: dict[str, Any]
+    ) -> None:
+        self.value = value
+        self.statements = statements
+        self.prefix = prefix
+        # What the statement read as it ran, and what it put in the value. Both may have changed by a release.
+        self.inputs = {name: namespace[name] for name in names_read(statements[-1]) if name in namespace}
+        self.is_import = isinstance(statements[-1], (ast.Import, ast.ImportFrom))
+        has_own_attributes = isinstance(value, (type, types.FunctionType)) and not self.is_import
+        self.attributes = dict(vars(value)) if has_own_attributes else None
+
+    def source(self) -> str:
+        return self.prefix + "\n".join(map(ast.unparse, self.statements))
 
 
 class Definitions:
     def __init__(self, namespace: dict[str, Any]) -> None:
         self.namespace = namespace
-        # For each name, in the order of definition: its value, statements, and what must precede them.
-        self.known: dict[str, tuple[object, list[ast.stmt], str]] = {}
+        self.known: dict[str, Definition] = {}
+        self.watched: list[list[tuple[str, ast.stmt]]] = []
+        self.prefix = ""
+        vars(builtins)[HOOK] = self.note
 
-    def watch(self, tree: ast.Module) -> list[tuple[str, ast.stmt, object]]:
-        """What `tree` may define, and the values before it runs. Pass this to `note` afterwards."""
-        return [(name, node, self.namespace.get(name, UNBOUND)) for name, node in bindings(tree.body)]
+    def watch(self, tree: ast.Module) -> None:
+        """Puts a call after each defining statement, since only running it shows which branch is taken."""
+        self.watched, self.prefix = [], ""
+        self.watch_block(tree.body)
 
-    def note(self, watched: list[tuple[str, ast.stmt, object]]) -> None:
-        prefix = (
-            LAZY_ANNOTATIONS
-            if any(getattr(node, "module", "") == "__future__" for _, node, _ in watched)
-            else ""
-        )
-        for name, node, before in watched:
-            value = self.namespace.get(name, UNBOUND)
-            if value is UNBOUND or not made(node, value, is_new=value is not before):
-                continue
-            last_value, statements, _ = self.known.pop(name, (UNBOUND, [], ""))
-            # `import a.b` and `import a.c` bind the one name, and both are needed.
-            others = [old for old in statements if last_value is value and adds_to(old, node)]
-            self.known[name] = (value, [*others, node], prefix)
+    def watch_block(self, block: list[Any]) -> None:
+        for index, node in reversed(list(enumerate(block))):
+            if isinstance(node, ast.ImportFrom) and node.module == "__future__":
+                self.prefix = LAZY_ANNOTATIONS
+            elif bound := list(bindings(node)):
+                call = ast.Expr(ast.Call(ast.Name(HOOK, ast.Load()), [ast.Constant(len(self.watched))], []))
+                block.insert(index + 1, ast.fix_missing_locations(ast.copy_location(call, node)))
+                self.watched.append(bound)
+            else:
+                for inner in ("body", "handlers", "orelse", "finalbody", "cases"):
+                    self.watch_block(getattr(node, inner, []))
 
-    def sources(self) -> dict[str, str]:
-        """The source of each name that still has the value that it was defined with."""
+    def note(self, index: int) -> None:
+        for name, node in self.watched[index]:
+            value, last = self.namespace.get(name), self.known.pop(name, None)
+            kept = (
+                [old for old in last.statements if is_still_needed(old, node, last.value is value)]
+                if last
+                else []
+            )
+            self.known[name] = Definition(value, [*kept, node], self.prefix, self.namespace)
+
+    def current(self) -> dict[str, Definition]:
+        """In the order of definition, those whose name still has the value that they gave it."""
         return {
-            name: prefix + "\n".join(map(ast.unparse, statements))
-            for name, (value, statements, prefix) in self.known.items()
-            if self.namespace.get(name, UNBOUND) is value
+            name: known
+            for name, known in self.known.items()
+            if self.namespace.get(name, UNBOUND) is known.value
         }
 
-    def run(self, name: str, source: str) -> None:
-        file = f"<restored {name}>"
+    def run(self, name: str, source: str, inputs: dict[str, object]) -> None:
+        """Runs a definition again, with `inputs` standing in for the variables of those names meanwhile."""
+        file, tree = f"<restored {name}>", ast.parse(source)
         remember_source(file, source)
-        watched = self.watch(ast.parse(source))
-        exec(compile(source, file, "exec", dont_inherit=True), self.namespace)
-        self.note(watched)
+        self.watch(tree)
+        hidden = {key: self.namespace[key] for key in inputs if key in self.namespace}
+        self.namespace.update(inputs)
+        try:
+            exec(compile(tree, file, "exec", dont_inherit=True), self.namespace)
+        finally:
+            for key in inputs:
+                self.namespace.pop(key, None)
+            self.namespace.update(hidden)
 
 
 def remember_source(file: str, source: str) -> None:
@@ -73,51 +109,38 @@ def remember_source(file: str, source: str) -> None:
     linecache.cache[file] = (len(source), None, [line + "\n" for line in source.split("\n")], file)
 
 
-def bindings(statements: list[Any]) -> Iterator[tuple[str, ast.stmt]]:
-    for node in statements:
-        if isinstance(node, DEFINERS):
-            yield node.name, node
-        elif isinstance(node, ast.Import):
-            for alias in node.names:
-                yield alias.asname or alias.name.partition(".")[0], ast.Import([alias])
-        elif isinstance(node, ast.ImportFrom):
-            for alias in node.names:
-                yield alias.asname or alias.name, ast.ImportFrom(node.module, [alias], node.level)
-        elif isinstance(node, ast.Assign):
-            if len(node.targets) == 1 and isinstance(node.targets[0], ast.Name) and defines(node.value):
-                yield node.targets[0].id, node
-        else:
-            for block in ("body", "handlers", "orelse", "finalbody"):
-                yield from bindings(getattr(node, block, []))
+def bindings(node: ast.AST) -> Iterator[tuple[str, ast.stmt]]:
+    if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
+        yield node.name, node
+    elif isinstance(node, ast.Import):
+        for alias in node.names:
+            yield alias.asname or alias.name.partition(".")[0], ast.Import([alias])
+    elif isinstance(node, ast.ImportFrom):
+        for alias in (alias for alias in node.names if alias.name != "*"):
+            yield alias.asname or alias.name, ast.ImportFrom(node.module, [alias], node.level)
+    elif isinstance(node, ast.Assign) and len(node.targets) == 1 and isinstance(node.targets[0], ast.Name):
+        called = node.value.func if isinstance(node.value, ast.Call) else None
+        if (
+            isinstance(node.value, ast.Lambda)
+            or getattr(called, "attr", getattr(called, "id", "")) in TYPE_MAKERS
+        ):
+            yield node.targets[0].id, node
 
 
-def defines(value: ast.expr) -> bool:
-    called = value.func if isinstance(value, ast.Call) else None
-    return isinstance(value, ast.Lambda) or getattr(called, "attr", getattr(called, "id", "")) in TYPE_MAKERS
+def names_read(node: ast.AST) -> Iterator[str]:
+    """The names that running a definition reads. The bodies of its functions are read only later."""
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+        yield node.id
+    for field, children in ast.iter_fields(node):
+        if field != "body" or not isinstance(node, FUNCTIONS):
+            for child in children if isinstance(children, list) else [children]:
+                if isinstance(child, ast.AST):
+                    yield from names_read(child)
 
 
-def made(node: Any, value: Any, is_new: bool) -> bool:
-    """Whether `value` came from this statement, and not from another branch or a later assignment."""
-    if isinstance(node, ast.Import):
-        alias = node.names[0]
-        return alias.name in sys.modules and value is sys.modules.get(
-            alias.name if alias.asname else alias.name.partition(".")[0]
-        )
-    if isinstance(node, ast.ImportFrom):
-        module = sys.modules.get(node.module or "")
-        return module is not None and vars(module).get(node.names[0].name, UNBOUND) is value
-    if not is_new:
-        return False
-    if getattr(node, "decorator_list", None):
-        return True
-    if type(value) is type(made):
-        return bool(value.__code__.co_firstlineno == getattr(node, "value", node).lineno)
-    if isinstance(node, ast.ClassDef):
-        return isinstance(value, type) and value.__name__ == node.name
-    return isinstance(node, ast.Assign) and (isinstance(value, type) or type(value).__module__ == "typing")
-
-
-def adds_to(old: ast.stmt, new: ast.stmt) -> bool:
-    return (
-        isinstance(old, ast.Import) and isinstance(new, ast.Import) and old.names[0].name != new.names[0].name
-    )
+def is_still_needed(old: ast.stmt, new: ast.stmt, has_same_value: bool) -> bool:
+    # `import a.b` and `import a.c` bind the one name, and so do handlers that a decorator registers as `_`.
+    if isinstance(old, ast.Import) and isinstance(new, ast.Import):
+        return has_same_value and old.names[0].name != new.names[0].name
+    is_handler = isinstance(old, ast.FunctionDef) and old.name == "_" and bool(old.decorator_list)
+    return is_handler and ast.dump(old) != ast.dump(new)

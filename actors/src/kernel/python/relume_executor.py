@@ -123,16 +123,10 @@ class Executor:
         flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         tree: Any = compile(code, name, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True)
         last = tree.body.pop().value if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+        self.variables.definitions.watch(tree)
         parts = [compile(tree, name, "exec", flags, dont_inherit=True)]
         if last is not None:
             parts.append(compile(ast.Expression(last), name, "eval", flags, dont_inherit=True))
-        watched = self.variables.definitions.watch(tree)
-        try:
-            return self.evaluate_parts(parts)
-        finally:
-            self.variables.definitions.note(watched)
-
-    def evaluate_parts(self, parts: list[types.CodeType]) -> object:
         if not any(part.co_flags & CO_COROUTINE for part in parts):
             return [eval(part, vars(self.main)) for part in parts][-1]
         if self.event_loop is None or self.event_loop.loop.is_closed():

@@ -10,19 +10,21 @@ import sys
 import time
 import types
 
-from relume_definitions import Definitions
-from relume_imports import import_standard
+from relume_definitions import UNBOUND, Definition, Definitions
+from relume_pickling import Reader, Writer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
     from typing import Any, BinaryIO
 
+    # What a saved value is, whose it is, and which part of that.
+    Place = tuple[str, str, str]
+
 FORMAT = 1
-# The last that numbers shared objects explicitly, so a value that fails to load cannot shift the others'.
-PICKLE_PROTOCOL = 3
 OFFSET_BYTES = 8
 REASON_CHARACTERS = 120
+CONTAINERS = (list, dict, set)
 
 
 class TookTooLong(BaseException):
@@ -40,62 +42,57 @@ class Variables:
     def save(self, path: str, seconds: float) -> list[tuple[str, str]]:
         """Writes the file, and returns each name that is not in it with the reason. Call it in a fork."""
         deadline = time.monotonic() + seconds
-        sources = self.definitions.sources()
-        new_pickler = pickler_type(set(sources))
-        values, unsaved, shared = [], [], None
+        definitions = self.definitions.current()
+        values, unsaved = [], []
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            for name, attribute, value in self.values(sources):
-                offset, pickler = file.tell(), new_pickler(file, PICKLE_PROTOCOL)
-                if shared:
-                    pickler.memo = shared.memo
+            writer = Writer(file, self.namespace, set(definitions))
+            for place, value in list(self.values(definitions)):
                 try:
                     # Half of what is left, so that one slow value leaves time for the others.
                     with time_limit((deadline - time.monotonic()) / 2):
-                        pickler.dump(value)
+                        offset = writer.write(value)
                 except BaseException as error:
                     if isinstance(error, OSError) and error.errno:
-                        file.flush()  # A full disk is no fault of this value, and fails here again.
-                    file.truncate(file.seek(offset))
-                    unsaved.append((label(name, attribute), reason(error)))
+                        raise  # A full disk is no fault of this value.
+                    writer.undo()
+                    unsaved.append((label(place), reason(error)))
                 else:
-                    values.append((name, attribute, offset))
-                    shared = pickler
+                    values.append((*place, offset))
             offset = file.tell()
+            sources = {name: definition.source() for name, definition in definitions.items()}
             contents = {"format": FORMAT, "sources": sources, "values": values, **self.surroundings()}
             file.write(json.dumps(contents).encode() + offset.to_bytes(OFFSET_BYTES, "little"))
             file.flush()
             os.fsync(file.fileno())
         return unsaved
 
-    def values(self, sources: dict[str, str]) -> Iterator[tuple[str, str | None, object]]:
-        """What source alone does not give back: variables, evaluated defaults, and the data in classes."""
-        for name, value in list(self.namespace.items()):
-            if name not in sources:
-                if isinstance(name, str) and not is_special(name):
-                    yield name, None, value
-            elif isinstance(value, types.FunctionType) and value.__globals__ is self.namespace:
-                for attribute in ("__defaults__", "__kwdefaults__"):
-                    if getattr(value, attribute):
-                        yield name, attribute, getattr(value, attribute)
-            elif type(value) is type and value.__module__ == "__main__":
-                for attribute, data in vars(value).items():
-                    if not (is_special(attribute) or callable(data) or hasattr(type(data), "__get__")):
-                        yield name, attribute, data
+    def values(self, definitions: dict[str, Definition]) -> Iterator[tuple[Place, object]]:
+        """All that running the definitions again does not give back."""
+        for name, definition in definitions.items():
+            for key, value in definition.inputs.items():
+                if self.namespace.get(key, UNBOUND) is not value:
+                    yield ("input", name, key), value
+            if definition.is_import and type(definition.value) in CONTAINERS:
+                yield ("contents", name, ""), definition.value
+            for key, value in changeable_attributes(definition):
+                yield ("attribute", name, key), value
+        for name, value in self.namespace.items():
+            if isinstance(name, str) and name not in definitions and not is_special(name):
+                yield ("variable", name, ""), value
 
     def surroundings(self) -> dict[str, object]:
         folder = None
         with contextlib.suppress(OSError):
             folder = os.getcwd()
-        added = [(index, entry) for index, entry in enumerate(sys.path) if entry not in self.path_at_start]
+        added = [
+            (index, str(entry)) for index, entry in enumerate(sys.path) if entry not in self.path_at_start
+        ]
+        before = self.environment_at_start
         changed = {
-            name: value for name, value in os.environ.items() if self.environment_at_start.get(name) != value
+            name: os.getenv(name) for name in {*before, *os.environ} if before.get(name) != os.getenv(name)
         }
-        return {
-            "folder": folder,
-            "path": [(index, str(entry)) for index, entry in added],
-            "environment": changed,
-        }
+        return {"folder": folder, "path": added, "environment": changed}
 
     def restore(self, path: str) -> list[tuple[str, str]]:
         """Returns each name that did not come back, with the reason."""
@@ -106,87 +103,101 @@ class Variables:
                 contents = json.loads(file.read(end - start))
                 if contents["format"] > FORMAT:
                     raise ValueError("a newer relume saved them")
-                return self.restore_from(file, contents)
+                restore_surroundings(contents)
+                return Restoration(self, file, contents).run()
         except (OSError, ValueError, KeyError, OverflowError) as error:
             return [("all saved variables", reason(error))]
 
-    def restore_from(self, file: BinaryIO, contents: dict[str, Any]) -> list[tuple[str, str]]:
-        os.environ.update(contents["environment"])
-        for index, entry in contents["path"]:
-            if entry not in sys.path:
-                sys.path.insert(index, entry)
-        with contextlib.suppress(OSError, TypeError):
-            os.chdir(contents["folder"])
-        values = {
-            label(name, attribute): (name, attribute, offset)
-            for name, attribute, offset in contents["values"]
-        }
-        sources = contents["sources"]
-        undefined = self.attempt(sources, lambda name: self.definitions.run(name, sources[name]))
-        unloaded = self.attempt(values, self.loader(file, values))
-        # A definition may need a variable, and a variable a definition. Loading all values last also undoes
-        # whatever a decorator did to them.
-        while len(
-            still := self.attempt(undefined, lambda name: self.definitions.run(name, sources[name]))
-        ) < len(undefined):
-            undefined, unloaded = still, self.attempt(values, self.loader(file, values))
-        lost = {**still, **unloaded}
-        return [
-            (name, why) for name, why in lost.items() if name.partition(".")[0] not in still or name in still
-        ]
 
-    def loader(self, file: BinaryIO, values: dict[str, tuple[str, str | None, int]]) -> Callable[[str], None]:
-        import_standard("pickle")
-        import pickle
+class Restoration:
+    def __init__(self, variables: Variables, file: BinaryIO, contents: dict[str, Any]) -> None:
+        self.variables = variables
+        self.file = file
+        self.sources: dict[str, str] = contents["sources"]
+        self.places = {label(entry[:3]): entry for entry in contents["values"]}
+        self.inputs: dict[tuple[str, str], object] = {}
+        self.reader = Reader(file)
 
-        loaded: list[pickle.Unpickler] = []
+    def run(self) -> list[tuple[str, str]]:
+        """A definition may need a variable, and a variable a definition, so it goes round while that helps.
 
-        def load(key: str) -> None:
-            name, attribute, offset = values[key]
-            file.seek(offset)
-            unpickler = pickle.Unpickler(file)
-            if loaded:
-                unpickler.memo = loaded[0].memo
-            value = unpickler.load()
-            loaded[:] = [unpickler]
-            if attribute:
-                setattr(self.namespace[name], attribute, value)
-            else:
-                self.namespace[name] = value
+        All values are loaded last, which also undoes whatever a decorator did to them.
+        """
+        undefined = self.attempt(self.sources, self.define)
+        while True:
+            self.reader = Reader(self.file)
+            unloaded = self.attempt(self.places, self.load)
+            before, undefined = undefined, self.attempt(undefined, self.define)
+            if len(undefined) == len(before):
+                own = {key: why for key, why in unloaded.items() if self.places[key][1] not in undefined}
+                return list({**undefined, **own}.items())
 
-        return load
+    def define(self, name: str) -> None:
+        wanted = [key for kind, owner, key, _ in self.places.values() if (kind, owner) == ("input", name)]
+        if missing := [key for key in wanted if (name, key) not in self.inputs]:
+            raise NameError(f"the {missing[0]} that it was defined with is gone")
+        self.variables.definitions.run(
+            name, self.sources[name], {key: self.inputs[name, key] for key in wanted}
+        )
 
-    def attempt(self, names: dict[str, Any], restore: Callable[[str], None]) -> dict[str, str]:
+    def load(self, place: str) -> None:
+        kind, name, key, offset = self.places[place]
+        value, namespace = self.reader.read(offset), self.variables.namespace
+        if kind == "variable":
+            namespace[name] = value
+        elif kind == "input":
+            self.inputs[name, key] = value
+        elif kind == "attribute":
+            setattr(namespace[name], key, value)
+        elif value != (container := namespace[name]):
+            container.clear()
+            (container.extend if isinstance(container, list) else container.update)(value)
+
+    def attempt(self, names: Iterable[str], restore: Callable[[str], None]) -> dict[str, str]:
         failed = {}
         for name in names:
-            if self.interruptions.count(name) >= 2:
+            if self.variables.interruptions.count(name) >= 2:
                 failed[name] = "restoring it was interrupted twice"
                 continue
             try:
                 restore(name)
             except KeyboardInterrupt:
-                self.interruptions.append(name)
+                self.variables.interruptions.append(name)
                 raise
             except BaseException as error:
                 failed[name] = reason(error)
         return failed
 
 
-def pickler_type(defined: set[str]) -> Any:
-    import_standard("pickle")
-    import importlib
-    import pickle
+def changeable_attributes(definition: Definition) -> Iterator[tuple[str, object]]:
+    """What was set on a class or function since its definition, and what may have changed in place."""
+    if definition.attributes is None:
+        return
+    owner = definition.value
+    for key, value in vars(owner).items():
+        is_data = not (key.endswith("_") or callable(value) or hasattr(type(value), "__get__"))
+        # A metaclass keeps data of its own there, which running the definition makes again.
+        may_have_changed = is_data and (type(owner) is type or type(value) in CONTAINERS)
+        if may_have_changed or (
+            definition.attributes.get(key, UNBOUND) is not value and key != "__slotnames__"
+        ):
+            yield key, value
+    if isinstance(owner, types.FunctionType):
+        yield from (
+            (key, getattr(owner, key)) for key in ("__defaults__", "__kwdefaults__") if getattr(owner, key)
+        )
 
-    class Pickler(pickle.Pickler):
-        def reducer_override(self, value: Any) -> Any:
-            if isinstance(value, types.ModuleType):
-                return importlib.import_module, (value.__name__,)
-            is_code = isinstance(value, (type, types.FunctionType)) and value.__module__ == "__main__"
-            if is_code and value.__qualname__.partition(".")[0] not in defined:
-                raise pickle.PicklingError(f"the source of {value.__qualname__} is not known")
-            return NotImplemented
 
-    return Pickler
+def restore_surroundings(contents: dict[str, Any]) -> None:
+    for name, value in contents["environment"].items():
+        os.environ.pop(name, None)
+        if value is not None:
+            os.environ[name] = value
+    for index, entry in contents["path"]:
+        if entry not in sys.path:
+            sys.path.insert(index, entry)
+    with contextlib.suppress(OSError, TypeError):
+        os.chdir(contents["folder"])
 
 
 @contextlib.contextmanager
@@ -206,8 +217,10 @@ def is_special(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
 
 
-def label(name: str, attribute: str | None) -> str:
-    return f"{name}.{attribute}" if attribute else name
+def label(place: Place) -> str:
+    kind, name, key = place
+    names = {"input": f"the {key} that {name} was defined with", "contents": f"changes to {name}"}
+    return names.get(kind, f"{name}.{key}" if key else name)
 
 
 def reason(error: BaseException) -> str:
