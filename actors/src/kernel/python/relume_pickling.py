@@ -39,19 +39,24 @@ class Writer:
 
 
 class Reader:
-    def __init__(self, file: BinaryIO) -> None:
+    """Unless it is `careful`, it must be asked for every value in order, and is of no use after a failure."""
+
+    def __init__(self, file: BinaryIO, careful: bool) -> None:
         import_standard("pickle")
         self.file = file
+        self.careful = careful
         self.last: Any = None
 
     def read(self, offset: int) -> Any:
         import pickle
 
-        # A new one each time, so that the half-built objects of a failure are never given to a later value.
-        self.file.seek(offset)
-        unpickler = pickle.Unpickler(self.file)
-        if self.last:
-            unpickler.memo = self.last.memo
+        unpickler = self.last
+        # A copy of the memo costs time, and keeps a failure's half-built objects from any later value.
+        if self.careful or not unpickler:
+            self.file.seek(offset)
+            unpickler = pickle.Unpickler(self.file)
+            if self.last:
+                unpickler.memo = self.last.memo
         _, value = unpickler.load()
         self.last = unpickler
         return value

@@ -116,7 +116,6 @@ class Restoration:
         self.sources: dict[str, str] = contents["sources"]
         self.places = {label(entry[:3]): entry for entry in contents["values"]}
         self.inputs: dict[tuple[str, str], object] = {}
-        self.reader = Reader(file)
 
     def run(self) -> list[tuple[str, str]]:
         """A definition may need a variable, and a variable a definition, so it goes round while that helps.
@@ -125,8 +124,7 @@ class Restoration:
         """
         undefined = self.attempt(self.sources, self.define)
         while True:
-            self.reader = Reader(self.file)
-            unloaded = self.attempt(self.places, self.load)
+            unloaded = self.load_all()
             before, undefined = undefined, self.attempt(undefined, self.define)
             if len(undefined) == len(before):
                 own = {key: why for key, why in unloaded.items() if self.places[key][1] not in undefined}
@@ -140,9 +138,17 @@ class Restoration:
             name, self.sources[name], {key: self.inputs[name, key] for key in wanted}
         )
 
-    def load(self, place: str) -> None:
+    def load_all(self) -> dict[str, str]:
+        if not self.variables.interruptions:
+            quick = Reader(self.file, careful=False)
+            if not any(self.attempt([place], lambda key: self.load(quick, key)) for place in self.places):
+                return {}
+        careful = Reader(self.file, careful=True)
+        return self.attempt(self.places, lambda key: self.load(careful, key))
+
+    def load(self, reader: Reader, place: str) -> None:
         kind, name, key, offset = self.places[place]
-        value, namespace = self.reader.read(offset), self.variables.namespace
+        value, namespace = reader.read(offset), self.variables.namespace
         if kind == "variable":
             namespace[name] = value
         elif kind == "input":
