@@ -114,6 +114,10 @@ async fn idle(world: &World) {
             25
         );
         println!("  wake-ups in {IDLE:?}: {own} in relume's threads, {sled} in sled's");
+        println!(
+            "  of that memory, {:.1} MB are pages of the executable and its libraries",
+            status_of(pid, "RssFile") as f64 / 1000.0
+        );
     }
 }
 

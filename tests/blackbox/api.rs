@@ -78,6 +78,27 @@ async fn a_repeated_put_is_safe_across_a_crash() {
 }
 
 #[tokio::test]
+async fn an_input_from_long_ago_is_still_known() {
+    let world = world().await;
+    let cell = json!({"kind": "cell", "code": "'old'"});
+    let (_, first) = world.put("/sessions/s/inputs/old?wait=80", cell.clone()).await;
+    for _ in 0..3 {
+        futures::future::join_all((0..180).map(|_| world.eval("1"))).await;
+    }
+    world.crash().await;
+    assert_eq!(world.put("/sessions/s/inputs/old", cell.clone()).await, (200, first));
+    assert_eq!(world.put("/sessions/s/inputs/old", json!({"kind": "cell", "code": "2"})).await.0, 409);
+    world.ok(&["journal", "verify"]).await;
+    let state =
+        world.ok(&["journal", "replay", "--at", &world.get("/sessions/s").await["seq"].to_string()]).await;
+    assert!(!state.contains("\"old\""), "it has left the session's state");
+
+    world.ok(&["rm", "s"]).await;
+    world.create("s").await;
+    assert_eq!(world.put("/sessions/s/inputs/old", cell).await.0, 202);
+}
+
+#[tokio::test]
 async fn a_bad_request_gets_a_problem_that_names_the_cause_and_changes_nothing() {
     let world = world().await;
     let before = world.dump().await;

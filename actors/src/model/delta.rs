@@ -33,6 +33,11 @@ impl Delta {
         }
     }
 
+    /// The same change, for a request that has `bytes` more before it.
+    pub fn shifted(self, bytes: usize) -> Self {
+        Self { keep_start: self.keep_start + bytes as u64, ..self }
+    }
+
     /// Turns the old request into the new.
     pub fn apply(&self, request: &mut String) {
         request.replace_range(self.keep_start as usize..request.len() - self.keep_end as usize, &self.middle);

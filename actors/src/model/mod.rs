@@ -35,3 +35,15 @@ pub fn encode(context: &Context, transcript: &[Item]) -> String {
         None => host::encode(context, transcript),
     }
 }
+
+/// The change from `last`, which is the request for the first `requested` items, to the request for them all.
+///
+/// No encoder looks more than two replies back, so only that much is encoded, and a step does not slow as the
+/// transcript grows. A replay encodes the whole, and so checks this.
+pub fn extend(context: &Context, transcript: &[Item], requested: usize, last: &str) -> Delta {
+    let mut replies =
+        (0..requested).rev().filter(|&index| matches!(transcript[index], Item::Assistant { .. }));
+    let start = replies.nth(1).unwrap_or(0);
+    let old_end = encode(context, &transcript[start..requested]);
+    Delta::between(&old_end, &encode(context, &transcript[start..])).shifted(last.len() - old_end.len())
+}

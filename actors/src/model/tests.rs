@@ -267,6 +267,19 @@ proptest! {
     }
 
     #[test]
+    fn encoding_only_the_end_gives_the_same_request(calls in prop::collection::vec(0..12_usize, 1..6)) {
+        let transcript: Vec<_> = calls.iter().flat_map(|&calls| exchange("é", calls)).chain([Item::User("x".into())]).collect();
+        let ends: Vec<_> = (1..=transcript.len()).filter(|&end| !matches!(transcript[end - 1], Item::Assistant { .. })).collect();
+        for context in PROTOCOLS.map(context) {
+            for (&old, &new) in ends.iter().zip(ends.iter().skip(1).step_by(3)) {
+                let mut request = encode(&context, &transcript[..old]);
+                extend(&context, &transcript[..new], old, &request).apply(&mut request);
+                prop_assert_eq!(request, encode(&context, &transcript[..new]));
+            }
+        }
+    }
+
+    #[test]
     fn a_delta_turns_any_request_into_any_other(start in "[aéè😀]{0,300}", old in "[aéè😀]{0,9}", new in "[aéè😀]{0,9}") {
         let (mut old, new) = (start.clone() + &old, start + &new);
         Delta::between(&old, &new).apply(&mut old);

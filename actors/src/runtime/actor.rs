@@ -231,6 +231,8 @@ impl<R: Runner> Loaded<R> {
         }
         let entries = index::entries_of(&self.machine.state, &self.seat.id)?;
         let append = index::update(payloads.into_iter().fold(append, Append::record), &self.index, &entries);
+        let archived = index::archived(std::mem::take(&mut self.machine.archived), &stream);
+        let append = index::update(append, &index::Entries::new(), &archived);
         self.position = self.seat.journal.append(self.machine.add_snapshot_if_due(append, &stream)?).await?;
         self.index = entries;
         self.seat.runner.appended(self.machine.seq, self.position);

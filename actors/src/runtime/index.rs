@@ -29,9 +29,22 @@ pub fn entries_of<E: Entity>(state: &E, id: &str) -> Result<Entries, Error> {
 }
 
 pub fn indexer<E: Entity>(journal: &Journal, stream: &str) -> Result<Entries, Error> {
-    id_in::<E>(stream).map_or(Ok(Entries::new()), |id| {
-        entries_of(&Machine::<E>::default().caught_up(journal, stream)?.state, id)
-    })
+    let Some(id) = id_in::<E>(stream) else { return Ok(Entries::new()) };
+    let mut archive = Entries::new();
+    let machine =
+        Machine::<E>::default().folded_through(u64::MAX, journal, stream, |before, record, event| {
+            before.state.archive(event, record.seq).map(|entries| archive.extend(entries))
+        })?;
+    Ok(entries_of(&machine.state, id)?.into_iter().chain(archived(archive, stream)).collect())
+}
+
+/// An entity's archived entries, under the keys that the index has for them.
+pub fn archived(entries: Entries, stream: &str) -> Entries {
+    entries.into_iter().map(|(key, value)| (archive_key(stream, &key), value)).collect()
+}
+
+pub fn archive_key(stream: &str, key: &str) -> String {
+    format!("archive/{stream}/{key}")
 }
 
 /// Adds to `append` the changes that turn `old` into `new`.

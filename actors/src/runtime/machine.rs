@@ -1,7 +1,7 @@
 use relume_journal::{Journal, Payload, Record};
 
 use super::snapshot::EVENT_OVERHEAD_BYTES;
-use super::{Entity, Stamp};
+use super::{Entity, Stamp, index};
 use crate::Error;
 
 const FOLD_PAGE_RECORDS: usize = 1024;
@@ -12,6 +12,8 @@ pub struct Machine<E> {
     pub state: E,
     pub seq: u64,
     pub last_event_ms: u64,
+    /// What [`advance`](Self::advance) has archived, until it is taken to be appended.
+    pub(super) archived: index::Entries,
     pub(super) snapshot_bytes: usize,
     pub(super) bytes_since_snapshot: usize,
 }
@@ -51,6 +53,7 @@ impl<E: Entity> Machine<E> {
         let mut payloads = Vec::new();
         loop {
             for event in events {
+                self.archived.extend(self.state.archive(&event, self.seq + 1)?);
                 let payload = Payload::encode(&event)?;
                 self.apply(event, now_ms, payload.size());
                 payloads.push(payload);

@@ -50,6 +50,11 @@ pub trait Entity: Default + PartialEq + Serialize + DeserializeOwned + Send + Sy
 
     /// What readers may learn without loading the actor. Written in the same commit as the events.
     fn index(&self, id: &str) -> Result<index::Entries, Error>;
+
+    /// Index entries that `event` adds for good, so that the state can forget them. Asked before it is applied.
+    fn archive(&self, _event: &Self::Event, _seq: u64) -> Result<index::Entries, Error> {
+        Ok(index::Entries::new())
+    }
 }
 
 /// Does the I/O of one entity.

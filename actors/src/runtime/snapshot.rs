@@ -20,7 +20,7 @@ impl<E: Entity> Machine<E> {
         let (seq, last_event_ms, state) = relume_journal::decode(&bytes).map_err(|cause| {
             relume_journal::Error::Damaged(format!("the snapshot of {stream} does not decode: {cause}"))
         })?;
-        Ok(Self { state, seq, last_event_ms, snapshot_bytes: bytes.len(), bytes_since_snapshot: 0 })
+        Ok(Self { state, seq, last_event_ms, snapshot_bytes: bytes.len(), ..Self::default() })
     }
 
     /// A snapshot is due once folding past the last would cost more than reading it. So a load costs at most

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::tools::{self, Action, Code};
-use super::{Accepted, Call, Event, Input, Open, Pause, Queued, Session, Step, Turn};
+use super::{Call, Event, Input, Open, Pause, Queued, Session, Step, Turn};
 use crate::kernel::CellResult;
 use crate::model::{Item, Native, ToolCall, Usage, sound_arguments, sound_name};
 use crate::runtime::Stamp;
@@ -52,7 +52,7 @@ impl Open {
                     paused: None,
                 });
             }
-            Event::ContextChanged(context) => self.context = Some(context),
+            Event::ContextChanged(context) => (self.context, self.requested_items) = (Some(context), None),
             Event::UserSaid { input, text } => {
                 let steering = self.unqueue(&input).map(|queued| queued.id);
                 self.change_turn(|turn| turn.steered_by.extend(steering));
@@ -60,7 +60,8 @@ impl Open {
                 self.trailing_notices = 0;
                 self.go_to(Step::Thinking);
             }
-            Event::RequestRecorded { encoder: _, delta } => {
+            Event::RequestRecorded { encoder, delta } => {
+                self.requested_items = Some((encoder, self.transcript.len()));
                 delta.apply(&mut self.request);
                 self.go_to(Step::Requesting { request: stamp.seq, failures: 0, not_before_ms: 0 });
             }
@@ -100,7 +101,7 @@ impl Open {
             Event::TurnEnded { inputs, outcome: _, output: _, usage } => {
                 for id in &inputs {
                     self.unqueue(id);
-                    self.inputs.entry(id.clone()).and_modify(|accepted| accepted.ended_seq = Some(stamp.seq));
+                    self.inputs.end(id, stamp.seq);
                 }
                 self.turn.take_if(|turn| inputs.contains(&turn.first.id));
                 self.usage.add(usage);
@@ -113,7 +114,7 @@ impl Open {
         if let (None, Input::Message { text, .. }) = (&self.title, &input) {
             self.title = text.trim().lines().next().map(|line| line.chars().take(TITLE_CHARACTERS).collect());
         }
-        self.inputs.insert(id.clone(), Accepted { seq: stamp.seq, digest: input.digest(), ended_seq: None });
+        self.inputs.accept(id.clone(), &input, stamp.seq);
         self.queue.push_back(Queued { id, input, accepted_ms: stamp.time_ms });
         self.updated = stamp;
     }
@@ -185,6 +186,7 @@ impl Open {
     }
 
     fn drop_reasoning(&mut self) {
+        self.requested_items = None;
         for item in &mut self.transcript {
             if let Item::Assistant { native, .. } = item {
                 *native = None;
@@ -194,6 +196,7 @@ impl Open {
     }
 
     fn drop_images(&mut self) {
+        self.requested_items = None;
         for item in &mut self.transcript {
             if let Item::ToolResult { text, images, .. } = item
                 && !std::mem::take(images).is_empty()

@@ -1,7 +1,5 @@
 //! Which events a command causes, and which follow from the state alone.
 
-use relume_journal::BlobId;
-
 use super::tools::Action;
 use super::{Call, Command, Event, FailureCode, Input, Open, Outcome, Session, Step, Turn, retry, tools};
 use crate::kernel::{CellResult, Loss};
@@ -55,7 +53,7 @@ impl Open {
             }
             Command::Configure { model, approval, .. } => (model != self.model || approval != self.approval)
                 .then(|| vec![Event::Configured { model, approval }]),
-            Command::Submit { id, input } => return self.submit(id, input),
+            Command::Submit { id, input, forgot_at } => return self.submit(id, input, forgot_at),
             Command::Interrupt { input } => return self.interrupt(input),
             Command::Resume => {
                 self.turn.as_ref().and_then(|turn| turn.paused.as_ref()).map(|_| vec![Event::Resumed])
@@ -93,10 +91,12 @@ impl Open {
         Ok(events.unwrap_or_default())
     }
 
-    fn submit(&self, id: String, input: Input) -> Result<Vec<Event>, Error> {
+    fn submit(&self, id: String, input: Input, forgot_at: u64) -> Result<Vec<Event>, Error> {
         match self.inputs.get(&id) {
-            Some(accepted) if accepted.digest == input.digest() => Ok(Vec::new()),
-            Some(_) => Err(Error::new(ErrorKind::Conflict, format!("input {id} exists, with other content"))),
+            Some(accepted) => accepted.check_is_repeat(&id, &input).map(|()| Vec::new()),
+            None if forgot_at != self.inputs.forgot_at => {
+                Err(Error::new(ErrorKind::Stale, "the input may be in the archive"))
+            }
             None if self.queue.len() >= MAX_QUEUED_INPUTS => Err(Error::new(
                 ErrorKind::Busy,
                 format!("{MAX_QUEUED_INPUTS} inputs are queued, which is the limit"),
@@ -107,7 +107,7 @@ impl Open {
 
     fn interrupt(&self, input: Option<String>) -> Result<Vec<Event>, Error> {
         if let Some(id) = &input {
-            if !self.inputs.contains_key(id) {
+            if self.inputs.get(id).is_none() && self.inputs.forgot_at == 0 {
                 return Err(Error::new(ErrorKind::NotFound, format!("there is no input {id}")));
             }
             if self.queue.iter().any(|queued| queued.id == *id) {
@@ -206,11 +206,13 @@ impl Open {
     }
 
     fn next_request(&self) -> Option<Event> {
-        let request = self.encode_request()?;
-        Some(Event::RequestRecorded {
-            encoder: model::ENCODER_VERSION,
-            delta: Delta::between(&self.request, &request),
-        })
+        let delta = match self.requested_items {
+            Some((model::ENCODER_VERSION, items)) => {
+                model::extend(self.context.as_ref()?, &self.transcript, items, &self.request)
+            }
+            Some(_) | None => Delta::between(&self.request, &self.encode_request()?),
+        };
+        Some(Event::RequestRecorded { encoder: model::ENCODER_VERSION, delta })
     }
 }
 
@@ -278,15 +280,5 @@ impl Turn {
 impl Call {
     fn finished(&self, result: CellResult) -> Event {
         Event::ToolFinished { call: self.seq, id: self.id.clone(), result }
-    }
-}
-
-impl Input {
-    pub(super) fn digest(&self) -> BlobId {
-        let (head, text) = match self {
-            Self::Message { text, steer } => (format!("message {steer}"), text),
-            Self::Cell { code, timeout_ms } => (format!("cell {}", timeout_ms.unwrap_or_default()), code),
-        };
-        BlobId::of(format!("{head}\n{text}").as_bytes())
     }
 }

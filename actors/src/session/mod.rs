@@ -9,24 +9,26 @@ mod apply;
 mod decide;
 mod event;
 pub mod history;
+mod inputs;
 mod prompt;
 mod retry;
 mod runner;
 mod tools;
 pub mod view;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
-use relume_journal::BlobId;
 use serde::{Deserialize, Serialize};
 
 pub use decide::absent;
 pub use event::{Approval, Event, FailureCode, Input, Outcome};
+pub use inputs::Accepted;
 pub use prompt::check_workspace;
 pub use runner::SessionRunner;
 pub use tools::PYTHON;
 pub use view::Summary;
 
+use self::inputs::Inputs;
 use self::tools::Action;
 use crate::Error;
 use crate::kernel::{self, Cell, CellResult, Loss};
@@ -53,7 +55,7 @@ pub struct Open {
     model: Option<String>,
     approval: Option<Approval>,
     configured_seq: u64,
-    inputs: BTreeMap<String, Accepted>,
+    inputs: Inputs,
     queue: VecDeque<Queued>,
     turn: Option<Turn>,
     context: Option<Context>,
@@ -62,17 +64,11 @@ pub struct Open {
     trailing_notices: usize,
     /// The last request, as recorded.
     request: String,
+    /// That request's encoder and number of items, unless the context or any of them has changed since.
+    requested_items: Option<(u32, usize)>,
     /// Of the turns that have ended.
     usage: Usage,
     losses_told_through: u64,
-}
-
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-struct Accepted {
-    seq: u64,
-    digest: BlobId,
-    /// The event that holds its outcome.
-    ended_seq: Option<u64>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -142,9 +138,11 @@ pub enum Command {
         approval: Option<Approval>,
         version: u64,
     },
+    /// Refused as stale unless the sender has looked for `id` in the archive since `forgot_at`.
     Submit {
         id: String,
         input: Input,
+        forgot_at: u64,
     },
     /// Ends the turn of that input, or whichever is running.
     Interrupt {
@@ -248,6 +246,15 @@ impl Entity for Session {
     fn index(&self, id: &str) -> Result<index::Entries, Error> {
         self.open().map_or(Ok(index::Entries::new()), |open| Summary::of(open).entries(id))
     }
+
+    fn archive(&self, event: &Event, seq: u64) -> Result<index::Entries, Error> {
+        match (self.open(), event) {
+            (Some(open), Event::TurnEnded { inputs, .. }) => {
+                open.inputs.archive(inputs, seq, open.created.seq)
+            }
+            _ => Ok(index::Entries::new()),
+        }
+    }
 }
 
 impl Session {
@@ -260,6 +267,10 @@ impl Session {
 }
 
 impl Open {
+    pub fn forgot_inputs_at(&self) -> u64 {
+        self.inputs.forgot_at
+    }
+
     /// The last request as it was recorded, with its images by reference.
     pub fn last_request(&self) -> &str {
         &self.request

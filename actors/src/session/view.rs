@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::tools::MAX_TIMEOUT_MS;
-use super::{Approval, FailureCode, Open, Outcome, event};
+use super::{Accepted, Approval, FailureCode, Open, Outcome, event};
 use crate::model::Usage;
 use crate::runtime::{Stamp, index};
 use crate::{Error, ErrorKind, kernel};
@@ -301,28 +301,32 @@ impl Summary {
 }
 
 impl Open {
-    /// An ended turn's outcome is not in the state. [`Turn::ended_with`] adds it from the event at `end_seq`.
+    /// `None` for an input that is unknown, or only in the archive.
     pub(crate) fn turn_of(&self, input: &str) -> Option<Turn> {
-        let accepted = self.inputs.get(input)?;
-        let running = self.turn.as_ref().filter(|turn| turn.inputs().any(|id| id == input));
-        Some(Turn {
-            state: match running {
-                None if accepted.ended_seq.is_some() => TurnState::Completed,
-                None => TurnState::Queued,
-                Some(turn) if turn.paused.is_some() => TurnState::Paused,
-                Some(_) => TurnState::Running,
-            },
-            output: None,
-            error: running.and_then(|turn| Some(turn.paused.as_ref()?.reason.clone())),
-            error_code: None,
-            usage: running.map(|turn| turn.usage.into()).unwrap_or_default(),
-            after_seq: accepted.seq,
-            end_seq: accepted.ended_seq,
-        })
+        let accepted = Turn::of(self.inputs.get(input)?);
+        let Some(running) = self.turn.as_ref().filter(|turn| turn.inputs().any(|id| id == input)) else {
+            return Some(accepted);
+        };
+        let error = running.paused.as_ref().map(|pause| pause.reason.clone());
+        let state = if error.is_some() { TurnState::Paused } else { TurnState::Running };
+        Some(Turn { state, error, usage: running.usage.into(), ..accepted })
     }
 }
 
 impl Turn {
+    /// An ended turn's outcome is not known from this. [`Self::ended_with`] adds it from the event at `end_seq`.
+    pub(crate) fn of(accepted: &Accepted) -> Self {
+        Self {
+            state: if accepted.ended_seq.is_some() { TurnState::Completed } else { TurnState::Queued },
+            output: None,
+            error: None,
+            error_code: None,
+            usage: TokenUsage::default(),
+            after_seq: accepted.seq,
+            end_seq: accepted.ended_seq,
+        }
+    }
+
     pub(crate) fn ended_with(self, outcome: Outcome, output: Option<String>, usage: Usage) -> Self {
         let (state, error, error_code) = match outcome {
             Outcome::Completed => (TurnState::Completed, None, None),

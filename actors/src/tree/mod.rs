@@ -20,7 +20,7 @@ use self::root::{Generation, Reload};
 use crate::kernel::{self, Kernel};
 use crate::runtime::{Stamp, blocking, index, stream_of};
 use crate::services::Services;
-use crate::session::{self, Command, Event, Session, Summary, history};
+use crate::session::{self, Accepted, Command, Event, Session, Summary, history};
 use crate::{
     Configuration, Environment, Error, ErrorKind, HistoryItem, Input, Inspector, Page, SessionInfo, Turn,
 };
@@ -127,7 +127,23 @@ impl Tree {
     /// Queues an input, and returns once it is durable. Returns false if that same input was there already.
     pub async fn submit(&self, session: &str, id: &str, input: Input) -> Result<bool, Error> {
         check_id(id)?;
-        self.tell(session, Command::Submit { id: id.to_owned(), input: input.checked()? }).await
+        let (input, mut forgot_at) = (input.checked()?, 0);
+        loop {
+            match self
+                .tell(session, Command::Submit { id: id.to_owned(), input: input.clone(), forgot_at })
+                .await
+            {
+                Err(error) if error.kind() == ErrorKind::Stale => {}
+                decided => return decided,
+            }
+            let (seen, journal) = self
+                .until(session, |session| Some(session.open().map(|open| open.forgot_inputs_at())))
+                .await?;
+            forgot_at = seen.unwrap_or_default();
+            if let Some(accepted) = archived_input(&journal, session, id).await? {
+                return accepted.check_is_repeat(id, &input).map(|()| false);
+            }
+        }
     }
 
     /// What has become of an input so far.
@@ -205,17 +221,18 @@ impl Tree {
 
     async fn turn_when(&self, id: &str, input: &str, is_ready: fn(&Turn) -> bool) -> Result<Turn, Error> {
         check_id(input)?;
-        let (session_id, input) = (id.to_owned(), input.to_owned());
-        let (turn, journal) = self
-            .until(id, move |session| match session.open().map(|open| open.turn_of(&input)) {
-                None => Some(Err(no_session(&session_id))),
-                Some(None) => {
-                    Some(Err(Error::new(ErrorKind::NotFound, format!("there is no input {input}"))))
-                }
-                Some(Some(turn)) => is_ready(&turn).then_some(Ok(turn)),
-            })
-            .await?;
-        let turn = turn?;
+        let wanted = input.to_owned();
+        let found = move |session: &Session| {
+            let turn = session.open().and_then(|open| open.turn_of(&wanted));
+            turn.as_ref().is_none_or(is_ready).then_some(turn)
+        };
+        let (turn, journal) = match self.until(id, found).await? {
+            (Some(turn), journal) => (turn, journal),
+            (None, journal) => {
+                let unknown = || Error::new(ErrorKind::NotFound, format!("there is no input {input}"));
+                (Turn::of(&archived_input(&journal, id, input).await?.ok_or_else(unknown)?), journal)
+            }
+        };
         let Some(ended_seq) = turn.end_seq else { return Ok(turn) };
         let records = journal.read(&stream_of::<Session>(id), ended_seq - 1, 1)?;
         match records.first().map(|record| record.decode()).transpose()? {
@@ -263,6 +280,11 @@ impl Tree {
 
 async fn summary(journal: &Journal, id: &str) -> Result<Summary, Error> {
     index::get(journal, &Summary::key(id)).await?.ok_or_else(|| no_session(id))
+}
+
+async fn archived_input(journal: &Journal, session: &str, input: &str) -> Result<Option<Accepted>, Error> {
+    let key = Accepted::key(summary(journal, session).await?.created.seq, input);
+    index::get(journal, &index::archive_key(&stream_of::<Session>(session), &key)).await
 }
 
 async fn info(journal: &Journal, id: &str) -> Result<SessionInfo, Error> {

@@ -24,13 +24,15 @@ class Capture:
         self.tail = b""
         self.total = 0
         self.saved = 0
+        self.unsaved = b""
         self.unsent = b""
         self.next_live = time.monotonic() + LIVE_EVERY_SECONDS
         self.live_decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def write(self, data: bytes) -> None:
-        if data and self.saved == self.total < self.file_bytes:
-            self.save(data[: self.file_bytes - self.saved])
+        self.unsaved += data[: max(0, self.file_bytes - self.total)]
+        if self.total + len(data) > self.head_bytes:
+            self.save()
         self.total += len(data)
         room = self.head_bytes - len(self.head)
         self.head += data[:room]
@@ -41,20 +43,27 @@ class Capture:
         if self.total and not (self.tail or self.head).endswith(b"\n"):
             self.write(b"\n")
 
-    def save(self, data: bytes) -> None:
-        # A full disk ends the file early, and costs the cell nothing else.
-        with contextlib.suppress(OSError):
+    def save(self) -> None:
+        """Not done at each write, so that a quick cell with little output costs no file."""
+        data, self.unsaved = self.unsaved, b""
+        if not data:
+            return
+        try:
             if self.file is None:
                 os.makedirs(os.path.dirname(self.path), 0o700, exist_ok=True)
                 self.file = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
             write_all(self.file, data)
             self.saved += len(data)
+        except OSError:
+            # A full disk ends the file early, and costs the cell nothing else.
+            self.file_bytes = 0
 
     def live_at(self) -> float | None:
         return self.next_live if self.unsent else None
 
     def take_live(self) -> str:
         """What is new since the last call, or of a flood only the end."""
+        self.save()
         text, self.unsent = self.live_decoder.decode(self.unsent), b""
         self.next_live = time.monotonic() + LIVE_EVERY_SECONDS
         return text
