@@ -43,17 +43,6 @@ struct App {
 }
 
 pub fn runtime() -> tokio::runtime::Builder {
-    // glibc otherwise gives each thread a heap, and keeps what sled's 4 MiB buffers once took.
-    #[cfg(target_env = "gnu")]
-    for (setting, value) in
-        [(libc::M_ARENA_MAX, 1), (libc::M_MMAP_THRESHOLD, 1 << 20), (libc::M_TRIM_THRESHOLD, 2 << 20)]
-    {
-        // SAFETY: these only tune the allocator, and no other thread runs yet.
-        #[allow(unsafe_code)]
-        unsafe {
-            libc::mallopt(setting, value)
-        };
-    }
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder.worker_threads(std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS));
     builder

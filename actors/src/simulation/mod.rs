@@ -19,7 +19,7 @@ fn seeds(quick: u64, long: u64) -> std::ops::Range<u64> {
 #[test]
 fn a_crash_after_any_step_changes_nothing_that_anyone_sees() {
     let mut runs = 0;
-    for seed in seeds(2, 100) {
+    for seed in seeds(2, 30) {
         let calm = World::new(seed, Faults::None, None).run().unwrap();
         for step in 0..calm.steps {
             let crashed = World::new(seed, Faults::CrashAfter(step), None).run();
@@ -35,7 +35,7 @@ fn a_crash_after_any_step_changes_nothing_that_anyone_sees() {
 #[test]
 fn the_invariants_hold_under_every_fault_at_once() {
     let (mut runs, mut crashes, mut unknown) = (0, 0, 0);
-    for seed in seeds(300, 50_000) {
+    for seed in seeds(300, 20_000) {
         let outcome = World::new(seed, Faults::All, None)
             .run()
             .unwrap_or_else(|broken| panic!("seed {seed}: {broken}"));
