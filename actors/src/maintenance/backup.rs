@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::rewrite::Rewrite;
-use super::{Progress, copy_of, records};
+use super::{Progress, copy_of, image_in, records};
 use crate::any_event::AnyEvent;
 use crate::home::Home;
 use crate::{Entry, Error, ErrorKind};
@@ -32,9 +32,7 @@ pub fn export(home: &Path, mut out: impl Write, progress: Progress<'_>) -> Resul
         let record = record?;
         let event = AnyEvent::of(&record)?;
         for id in event.images().into_iter().filter(|id| written.insert(*id)) {
-            let image = journal
-                .blob(id)?
-                .ok_or_else(|| Error::new(ErrorKind::Damaged, format!("image {id} is missing")))?;
+            let image = image_in(&journal, id)?;
             write(json!({"blob": id, "base64": BASE64_STANDARD.encode(image)}), &mut sum)?;
         }
         write(json!(Entry::of(record, &event)), &mut sum)?;

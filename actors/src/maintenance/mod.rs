@@ -10,7 +10,7 @@ mod salvage;
 mod stats;
 mod verify;
 
-use relume_journal::{Journal, Record};
+use relume_journal::{BlobId, Journal, Record};
 
 pub use backup::{export, import};
 pub use purge::{Purged, purge};
@@ -19,8 +19,8 @@ pub use salvage::{Salvaged, salvage};
 pub use stats::{Stats, Tally, stats};
 pub use verify::{Verified, verify};
 
-use crate::Error;
 use crate::home::Home;
+use crate::{Error, ErrorKind};
 
 const PAGE_RECORDS: usize = 1024;
 
@@ -29,6 +29,10 @@ pub type Progress<'a> = &'a mut dyn FnMut(u64, u64);
 
 fn copy_of(home: &std::path::Path) -> Result<Journal, Error> {
     Ok(Journal::open_copy(Home(home.to_owned()).journal())?)
+}
+
+fn image_in(journal: &Journal, id: BlobId) -> Result<Vec<u8>, Error> {
+    journal.blob(id)?.ok_or_else(|| Error::new(ErrorKind::Damaged, format!("image {id} is missing")))
 }
 
 /// Every record, in order. It ends after an error.

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::rewrite::Rewrite;
 use super::salvage::KEPT_PREFIX;
-use super::{Progress, copy_of, records};
+use super::{Progress, copy_of, image_in, records};
 use crate::any_event::AnyEvent;
 use crate::home::{Home, names_in};
 use crate::kernel::{self, Kernel};
@@ -60,9 +60,7 @@ pub async fn purge(home: &Path, progress: Progress<'_>) -> Result<Purged, Error>
             };
         }
         for id in event.images() {
-            let image = old
-                .blob(id)?
-                .ok_or_else(|| Error::new(ErrorKind::Damaged, format!("image {id} is missing")))?;
+            let image = image_in(&old, id)?;
             rewrite.journal().append_blob(image).await?;
         }
         rewrite.push(&record.stream, record.seq, record.time_ms, &event).await?;
