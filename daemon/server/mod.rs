@@ -30,7 +30,6 @@ pub use self::problem::Problem;
 use crate::config;
 use crate::home::{Address, Home, random_hex};
 
-const MOST_THREADS: usize = 4;
 /// Time for the last answers to leave. A stalled client cannot keep the daemon longer.
 const DRAIN_DEADLINE: Duration = Duration::from_millis(500);
 pub const ALREADY_RUNS: &str = "a daemon already runs";
@@ -42,9 +41,11 @@ struct App {
     stop: Arc<Notify>,
 }
 
+/// One worker: a step is a chain of short messages, and waking a second thread for each costs more than it
+/// saves. Work that blocks has threads of its own.
 pub fn runtime() -> tokio::runtime::Builder {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
-    builder.worker_threads(std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS));
+    builder.worker_threads(1);
     builder
 }
 

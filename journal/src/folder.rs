@@ -11,7 +11,7 @@ use crate::storage::{Medium, Storage};
 use crate::watermark::{self, Watermark};
 use crate::{Error, FORMAT};
 
-/// Space given up when the disk is full, since sled must write in order to open: three segments.
+/// Space given up when the disk is full, since sled must write a few segments in order to open.
 const BALLAST_BYTES: u64 = 12 << 20;
 
 /// A dead process's lock can linger in a child that is between fork and exec.
@@ -75,7 +75,7 @@ impl Folder {
         Ok(sled)
     }
 
-    /// There is room to write while the ballast is in place and one more segment's worth fits beside it.
+    /// There is room to write while the ballast is in place and a third as much fits beside it.
     fn make_room(&self, after_failure: bool) -> io::Result<()> {
         let path = self.dir.join("ballast");
         if !after_failure && fs::metadata(&path).is_ok_and(|ballast| ballast.len() == BALLAST_BYTES) {

@@ -8,8 +8,8 @@ use crate::storage::{Batch, Storage};
 use crate::{BlobId, Error};
 
 /// sled moves a leaf that passes a quarter segment to a file that it never syncs. With values under
-/// 16 KiB, no leaf gets there.
-const CHUNK_BYTES: usize = 15 << 10;
+/// 8 KiB, a leaf of 17 gets half way there.
+const CHUNK_BYTES: usize = 7 << 10;
 /// Starts each stored chunk, so that chunks can be found in a file that sled cannot read. No UTF-8 holds it.
 const CHUNK_MARK: [u8; 2] = [0xFF, 0xA7];
 const CHUNK_NUMBER_BYTES: usize = size_of::<u16>();

@@ -1,6 +1,6 @@
 //! The queue of appends, and the thread that commits it in groups.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, RwLock};
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use crate::{Append, BlobId, Error, FORMAT};
 
 /// How long an append that no one waits for stays queued, so that a chain of appends shares one sync.
 const LINGER: Duration = Duration::from_millis(2);
+const REMEMBERED_HEADS: usize = 1024;
 
 pub struct Writer {
     storage: RwLock<Option<Box<dyn Storage>>>,
@@ -41,7 +42,7 @@ pub struct Queue {
     /// Each write, with the position that precedes it.
     waiting: Vec<(u64, Write)>,
     pub waiting_bytes: usize,
-    /// Heads of the streams that have appends not yet in the store.
+    /// Heads of the streams that have appends not yet in the store, and of some that had lately.
     heads: HashMap<String, u64>,
     pub position: u64,
     pub writes: u64,
@@ -138,9 +139,9 @@ impl Writer {
 
     fn commit_until_closed(&self) -> Result<(), Error> {
         while let Some(Group { writes, position, count }) = self.next_group() {
-            let heads = self.read(|reader| commit(reader.storage, &writes, position))?;
-            self.queue().heads.retain(|stream, head| heads.get(stream.as_str()) != Some(head));
+            self.read(|reader| commit(reader.storage, &writes, position))?;
             self.progress.send_modify(|progress| (progress.durable, progress.writes) = (position, count));
+            self.queue().forget_stored_heads();
         }
         Ok(())
     }
@@ -156,18 +157,32 @@ impl Writer {
     }
 }
 
+impl Queue {
+    fn forget_stored_heads(&mut self) {
+        if self.heads.len() > REMEMBERED_HEADS {
+            let unstored: HashSet<_> = self.waiting.iter().filter_map(|(_, write)| write.stream()).collect();
+            self.heads.retain(|stream, _| unstored.contains(stream.as_str()));
+        }
+    }
+}
+
+impl Write {
+    fn stream(&self) -> Option<&str> {
+        match self {
+            Self::Append(append) => Some(&append.stream),
+            Self::Blob(..) => None,
+        }
+    }
+}
+
 struct Group {
     writes: Vec<(u64, Write)>,
     position: u64,
     count: u64,
 }
 
-/// Stores a group as one batch, and returns the heads that it moved.
-fn commit<'a>(
-    storage: &dyn Storage,
-    writes: &'a [(u64, Write)],
-    position: u64,
-) -> Result<BTreeMap<&'a str, u64>, Error> {
+/// Stores a group as one batch.
+fn commit(storage: &dyn Storage, writes: &[(u64, Write)], position: u64) -> Result<(), Error> {
     let mut batch = Batch::new();
     let (mut blobs, mut heads, mut index) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
     for (before, write) in writes {
@@ -195,8 +210,7 @@ fn commit<'a>(
     for (key, value) in index {
         layout::replace(storage, &mut batch, &layout::named(INDEX, key), value.as_deref())?;
     }
-    storage.commit(batch, position)?;
-    Ok(heads)
+    storage.commit(batch, position)
 }
 
 fn put_records(batch: &mut Batch, append: &Append, position_before: u64) -> Result<(), Error> {

@@ -1,7 +1,7 @@
 //! sled 0.34, with the guards that make it keep the [`Storage`] contract. docs/journal.md gives the reasons.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -11,8 +11,10 @@ use crate::Error;
 use crate::folder::{patiently, sync_path};
 use crate::watermark::Watermark;
 
-/// Fixed at creation. The default of 512 KiB nearly doubles the size on disk.
-pub const SEGMENT_BYTES: usize = 4 << 20;
+/// Fixed at creation. sled keeps two or three in memory, and rewrites one as it opens.
+pub const SEGMENT_BYTES: usize = 1 << 20;
+/// Divides a segment.
+const PADDING_BYTES: u64 = 128 << 10;
 const CACHE_BYTES: u64 = 16 << 20;
 
 pub struct Sled {
@@ -43,7 +45,8 @@ impl Sled {
             || guarded(|| config.open()),
             |error| matches!(error, Error::Storage(cause) if cause.contains("could not acquire lock")),
         )?;
-        let sled = Self { data_file: File::open(dir.join("db"))?, db, watermark, read_only: None };
+        let data_file = File::options().append(true).open(dir.join("db"))?;
+        let sled = Self { data_file, db, watermark, read_only: None };
         sled.sync()?;
         sync_path(&dir.join("conf"))?;
         sync_path(dir)?;
@@ -56,7 +59,16 @@ impl Sled {
 
     fn sync(&self) -> Result<(), Error> {
         guarded(|| self.db.flush())?;
+        // Only a matter of speed, so a full disk is for sled's next write to find.
+        let _ = self.pad();
         Ok(self.data_file.sync_data()?)
+    }
+
+    /// Puts zeros ahead of sled's writes, since a sync that need not grow the file takes half the time. sled
+    /// reads zeros as the end of its log, and an append cannot overwrite anything that it has written.
+    fn pad(&self) -> io::Result<()> {
+        let length = self.data_file.metadata()?.len();
+        (&self.data_file).write_all(&vec![0; (length.next_multiple_of(PADDING_BYTES) - length) as usize])
     }
 }
 
