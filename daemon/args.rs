@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use crate::commands::dump::Since;
+use crate::commands::mcp::McpCommand;
 
 /// A coding agent that finishes its turn after kill -9.
 #[derive(Parser)]
@@ -33,6 +34,13 @@ pub enum Command {
     Interrupt { id: String },
     /// Let a paused turn go on, with this shell's environment
     Resume { id: String },
+    /// Answer the question that an MCP server has put to a session
+    Answer(AnswerArgs),
+    /// Have a session read the configuration again, with this shell's environment
+    Reload { id: String },
+    /// Add, try, call and sign in to MCP servers
+    #[command(subcommand)]
+    Mcp(McpCommand),
     /// Delete sessions, and end their kernels
     Rm {
         #[arg(required = true)]
@@ -103,6 +111,23 @@ pub struct ExecArgs {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "With no answer given, it shows the question, and on a terminal asks it.")]
+pub struct AnswerArgs {
+    pub id: String,
+    /// The form's fields, as FIELD=VALUE pairs or a JSON object
+    pub fields: Vec<String>,
+    /// Say yes, with the fields' defaults
+    #[arg(long)]
+    pub accept: bool,
+    /// Say no
+    #[arg(long, conflicts_with_all = ["accept", "fields"])]
+    pub decline: bool,
+    /// Which question [default: the oldest]
+    #[arg(long, value_name = "Q")]
+    pub question: Option<String>,
+}
+
+#[derive(clap::Args)]
 pub struct ListArgs {
     /// List every session, not only the newest 100
     #[arg(long)]
@@ -122,9 +147,9 @@ pub enum DaemonCommand {
     },
     /// Start it in the background, unless it runs
     Start,
-    /// Stop it. Kernels run on, and turns go on at the next start
+    /// Stop it. Kernels and MCP servers run on, and turns go on at the next start
     Stop {
-        /// Have the kernels save their variables and end too
+        /// End those too, once the kernels have saved their variables
         #[arg(long)]
         all: bool,
     },

@@ -11,6 +11,9 @@ pub enum Exit {
     /// Status 2: the command line or the configuration is at fault.
     #[error("{0}")]
     Usage(String),
+    /// Status 3: the turn needs the user, and there is no terminal.
+    #[error("{0}")]
+    Waiting(String),
     /// Status 130.
     #[error("interrupted")]
     Interrupted,
@@ -30,6 +33,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     }
     ExitCode::from(match exit {
         Some(Exit::Usage(_)) => 2,
+        Some(Exit::Waiting(_)) => 3,
         Some(Exit::Interrupted) => 130,
         None if error.downcast_ref::<Refusal>().is_some_and(Refusal::is_usage) => 2,
         Some(Exit::Silently) | None => 1,

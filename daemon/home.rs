@@ -87,6 +87,13 @@ impl Home {
         Ok(Some(file))
     }
 
+    /// Held while a file of the user's is changed, so that two commands at once lose neither change.
+    pub fn lock_files(&self) -> anyhow::Result<File> {
+        self.create()?;
+        let folder = File::open(&self.0)?;
+        Ok(folder.lock().map(|()| folder)?)
+    }
+
     /// daemon.json outlives its daemon, whose port may have passed to another program. So it counts only
     /// while the process that it names holds the lock.
     pub fn presence(&self) -> Presence {

@@ -15,7 +15,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::args::{Args, Command, DaemonCommand, JournalCommand};
 use crate::client::Client;
-use crate::commands::{daemon, demo, doctor, dump, journal, login, sessions, turn};
+use crate::commands::{daemon, demo, doctor, dump, journal, login, mcp, questions, sessions, turn};
 use crate::home::Home;
 
 fn main() -> ExitCode {
@@ -48,6 +48,9 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::History { id, json } => sessions::history(&client()?, &id, json).await,
         Command::Interrupt { id } => sessions::interrupt(&client()?, &id).await,
         Command::Resume { id } => sessions::resume(&client()?, &id).await,
+        Command::Answer(args) => questions::answer(&client()?, args).await,
+        Command::Reload { id } => sessions::reload(&client()?, &id).await,
+        Command::Mcp(command) => mcp::run(&client()?, command).await,
         Command::Rm { ids } => sessions::remove(&client()?, &ids).await,
         Command::Daemon(DaemonCommand::Run { detached }) => server::run(Home::locate()?, detached).await,
         Command::Daemon(DaemonCommand::Start) => daemon::start(&client()?).await,

@@ -1,7 +1,10 @@
-//! Writing to stdout and stderr. What a model or a tool wrote must never command the terminal.
+//! Writing to stdout and stderr, and asking the user. What a model or a tool wrote must never command the terminal.
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+
+use tokio::sync::{Mutex, mpsc};
 
 #[derive(Clone, Copy)]
 pub enum Style {
@@ -46,6 +49,51 @@ pub fn print_json(value: &impl serde::Serialize) -> serde_json::Result<()> {
 pub fn note(style: Style, text: &str) {
     // With the terminal gone there is no one to tell.
     let _ = io::stderr().write_all((styled(style, text, io::stderr().is_terminal()) + "\n").as_bytes());
+}
+
+pub fn print_table<const COLUMNS: usize>(
+    head: [&str; COLUMNS],
+    body: impl IntoIterator<Item = [String; COLUMNS]>,
+) {
+    let rows: Vec<_> = std::iter::once(head.map(String::from)).chain(body).collect();
+    let widths: [usize; COLUMNS] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    for (index, row) in rows.iter().enumerate() {
+        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        print_line(if index == 0 { Style::Strong } else { Style::Plain }, cells.join("  ").trim_end());
+    }
+}
+
+/// Reads a line, or `None` at the end of input. One thread does all reading, so a question may be given up.
+pub async fn ask(prompt: &str) -> Option<String> {
+    static LINES: LazyLock<Mutex<mpsc::Receiver<String>>> = LazyLock::new(|| {
+        let (sender, lines) = mpsc::channel(1);
+        std::thread::spawn(move || {
+            io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.blocking_send(line))
+        });
+        Mutex::new(lines)
+    });
+    let _ = io::stderr().write_all(plain(prompt).as_bytes());
+    LINES.lock().await.recv().await.map(|line| line.trim().to_owned())
+}
+
+pub async fn confirm(question: &str) -> Option<bool> {
+    loop {
+        match ask(&format!("{question} [y/n] ")).await?.to_ascii_lowercase().as_str() {
+            "y" | "yes" => return Some(true),
+            "n" | "no" => return Some(false),
+            _ => {}
+        }
+    }
+}
+
+/// `text` with what a terminal would hide or obey spelled out, for a user who must see all of it.
+pub fn revealed(text: &str) -> String {
+    let shown = |character: char| match character {
+        '\n' | '\t' | '"' | '\'' | '\\' => character.to_string(),
+        _ => character.escape_debug().to_string(),
+    };
+    text.replace("\r\n", "\n").chars().map(shown).collect()
 }
 
 /// At most `limit` characters of `text`, on one line.

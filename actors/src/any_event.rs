@@ -5,20 +5,23 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::kernel::{self, Kernel};
-use crate::runtime::id_in;
+use crate::mcp::{self, Server};
+use crate::runtime::Entity;
 use crate::session::{self, Session};
 use crate::{Error, ErrorKind};
 
 pub enum AnyEvent {
     Session(session::Event),
     Kernel(kernel::Event),
+    Server(mcp::Event),
 }
 
 impl AnyEvent {
     pub fn of(record: &Record) -> Result<Self, Error> {
-        match (id_in::<Session>(&record.stream), id_in::<Kernel>(&record.stream)) {
-            (Some(_), _) => Ok(Self::Session(record.decode()?)),
-            (_, Some(_)) => Ok(Self::Kernel(record.decode()?)),
+        match record.stream.split_once('/') {
+            Some((Session::KIND, _)) => Ok(Self::Session(record.decode()?)),
+            Some((Kernel::KIND, _)) => Ok(Self::Kernel(record.decode()?)),
+            Some((Server::KIND, _)) => Ok(Self::Server(record.decode()?)),
             _ => Err(Error::new(ErrorKind::Damaged, unknown_kind(&record.stream))),
         }
     }
@@ -26,9 +29,10 @@ impl AnyEvent {
     /// The reverse of [`to_json`](Self::to_json).
     pub fn from_json(stream: &str, kind: &str, data: Value) -> Result<Self, String> {
         let tagged = if data == json!({}) { json!(kind) } else { json!({kind: data}) };
-        let (id, event) = match (id_in::<Session>(stream), id_in::<Kernel>(stream)) {
-            (Some(id), _) => (id, Deserialize::deserialize(tagged).map(Self::Session)),
-            (_, Some(id)) => (id, Deserialize::deserialize(tagged).map(Self::Kernel)),
+        let (id, event) = match stream.split_once('/') {
+            Some((Session::KIND, id)) => (id, Deserialize::deserialize(tagged).map(Self::Session)),
+            Some((Kernel::KIND, id)) => (id, Deserialize::deserialize(tagged).map(Self::Kernel)),
+            Some((Server::KIND, id)) => (id, Deserialize::deserialize(tagged).map(Self::Server)),
             _ => return Err(unknown_kind(stream)),
         };
         // An id becomes part of a path.
@@ -41,6 +45,7 @@ impl AnyEvent {
         let tagged = match self {
             Self::Session(event) => json!(event),
             Self::Kernel(event) => json!(event),
+            Self::Server(event) => json!(event),
         };
         match tagged {
             Value::Object(variant) => variant.into_iter().next().unwrap_or_default(),
@@ -52,6 +57,7 @@ impl AnyEvent {
         Ok(match self {
             Self::Session(event) => Payload::encode(event)?,
             Self::Kernel(event) => Payload::encode(event)?,
+            Self::Server(event) => Payload::encode(event)?,
         })
     }
 
@@ -62,7 +68,7 @@ impl AnyEvent {
             | Self::Kernel(kernel::Event::CellFinished { result, .. }) => {
                 result.images.iter().map(|image| image.blob).collect()
             }
-            Self::Session(_) | Self::Kernel(_) => Vec::new(),
+            Self::Session(_) | Self::Kernel(_) | Self::Server(_) => Vec::new(),
         }
     }
 }

@@ -31,6 +31,14 @@ impl Home {
         self.0.join("variables").join(session).join("saved")
     }
 
+    pub fn server_log(&self, server: &str) -> PathBuf {
+        self.0.join("logs/mcp").join(format!("{server}.log"))
+    }
+
+    pub fn salt_file(&self) -> PathBuf {
+        self.0.join("salt")
+    }
+
     pub fn sessions_with_files(&self) -> std::collections::BTreeSet<String> {
         PER_SESSION.iter().flat_map(|folder| names_in(&self.0.join(folder))).collect()
     }

@@ -1,4 +1,4 @@
-//! relume's actor tree: agent sessions and Python kernels whose state is rebuilt from a journal.
+//! relume's actor tree: agent sessions, Python kernels and MCP servers whose state is rebuilt from a journal.
 //!
 //! Kill the process at any instant and open the [`Tree`] on the same folder again. Kernels are the same
 //! processes, a cell in flight delivers its real result, and the turn goes on unasked.
@@ -32,8 +32,11 @@ mod live;
 #[doc(hidden)]
 #[allow(missing_docs)]
 pub mod maintenance;
+mod mcp;
 mod model;
+mod net;
 mod runtime;
+mod secret;
 mod services;
 mod session;
 mod settings;
@@ -47,13 +50,17 @@ pub use error::{Error, ErrorKind};
 pub use inspect::{Entry, Inspector};
 pub use keeper::run_keeper_if_asked;
 pub use kernel::find_python;
+pub use mcp::question::{Answer, Question};
+pub use mcp::view::{ServerInfo, ServerState, ToolInfo};
+pub use mcp::{McpLogin, McpOAuth, McpServer};
 pub use model::{Message, ModelError, ModelProvider, ModelReply, ModelRequest, Protocol};
+pub use secret::Secret;
 pub use session::history::{HistoryItem, ImageInfo, ItemKind};
 pub use session::view::{
     Configuration, Input, KernelInfo, KernelState, Page, SessionInfo, SessionState, TokenUsage, Turn,
     TurnState,
 };
 pub use session::{Approval, FailureCode};
-pub use settings::{Provider, Secret, Settings};
+pub use settings::{Provider, Settings};
 pub use tool::{Tool, ToolCall, ToolDefinition};
-pub use tree::{Tree, TreeBuilder, Update, check_id};
+pub use tree::{Catalog, Tree, TreeBuilder, Update, check_id};

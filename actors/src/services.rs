@@ -1,7 +1,7 @@
 //! What the actors of one tree share. It outlasts a reload of the journal.
 
-use std::collections::HashMap;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::sync::watch;
@@ -10,11 +10,14 @@ use crate::downtime::Downtime;
 use crate::home::Home;
 use crate::kernel::Budget;
 use crate::live::Live;
+use crate::mcp::Salt;
+use crate::net::Clients;
 use crate::settings::Resolved;
 use crate::tool::HostTool;
-use crate::{Environment, Error, ErrorKind, Settings, model};
+use crate::{Environment, Error, ErrorKind, McpServer, Settings, model};
 
 pub type LoadSettings = Box<dyn Fn() -> Result<Settings, String> + Send + Sync>;
+pub type AdjustServers = Box<dyn Fn(&Path, &mut BTreeMap<String, McpServer>) + Send + Sync>;
 
 pub struct Services {
     pub home: Home,
@@ -24,7 +27,9 @@ pub struct Services {
     pub tools: Vec<HostTool>,
     pub providers: Vec<(String, model::HostProvider)>,
     pub live: Live,
-    pub client: model::Client,
+    pub clients: Arc<Clients>,
+    pub salt: Salt,
+    pub adjust_servers: AdjustServers,
     pub load_settings: LoadSettings,
     pub last_settings: Mutex<Option<Arc<Settings>>>,
     pub fallback_environment: Environment,
@@ -58,6 +63,19 @@ impl Services {
         model: Option<&str>,
     ) -> Result<Resolved, Error> {
         settings.resolve(model, &[&self.environment_of(session), &self.fallback_environment])
+    }
+
+    pub fn servers_of(&self, settings: &Settings, workspace: &Path) -> BTreeMap<String, McpServer> {
+        let mut servers = settings.mcp_servers.clone();
+        (self.adjust_servers)(workspace, &mut servers);
+        servers
+    }
+
+    /// Those that clients have brought for these sessions, and then this process's.
+    pub fn environments_of(&self, sessions: &[String]) -> Vec<Environment> {
+        let known = self.environments.borrow();
+        let brought = sessions.iter().filter_map(|session| known.get(session));
+        brought.chain([&self.fallback_environment]).cloned().collect()
     }
 
     pub fn environment_of(&self, session: &str) -> Environment {

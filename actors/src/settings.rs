@@ -1,13 +1,11 @@
-//! What the host tells the tree: providers, keys and the interpreter. None of it is journaled as such.
+//! What the host tells the tree: providers, keys, servers and the interpreter. None of it is journaled as such.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use secrecy::{ExposeSecret, SecretString};
-
 use crate::model::{Endpoint, HostProvider, Model, Route};
-use crate::{Environment, Error, ErrorKind, Protocol};
+use crate::{Environment, Error, ErrorKind, McpServer, Protocol, Secret};
 
 /// Name, protocol, base URL, and the variable that holds the key.
 const PRESETS: [(&str, Protocol, &str, Option<&str>); 5] = [
@@ -40,10 +38,19 @@ pub struct Settings {
     pub kernel_idle_timeout: Duration,
     /// How long a kernel may take to save its variables. By default a minute.
     pub kernel_save_timeout: Duration,
-    /// How long a kernel waits for a tree before it releases itself. By default a day.
+    /// How long a kernel waits for a tree before it releases itself, and an MCP server before it is stopped.
+    /// By default a day.
     pub kernel_orphan_timeout: Duration,
     /// A turn found after this long with no tree comes back paused. By default an hour.
     pub pause_after: Duration,
+    /// MCP servers by name. See also [`TreeBuilder::workspace_servers`](crate::TreeBuilder::workspace_servers).
+    pub mcp_servers: BTreeMap<String, McpServer>,
+    /// The delay before a failed server is tried again, which then doubles. By default 2 seconds.
+    pub mcp_retry_delay: Duration,
+    /// How long a server may go unused before it is stopped. By default 30 minutes.
+    pub mcp_idle_timeout: Duration,
+    /// The home whose [`McpLogin`](crate::McpLogin)s are used. By default the tree's own.
+    pub mcp_logins_home: Option<PathBuf>,
     pub(crate) host_providers: Vec<(String, HostProvider)>,
 }
 
@@ -63,18 +70,6 @@ pub struct Provider {
     pub max_output_tokens: Option<u64>,
     /// How often a request that may yet work is sent again.
     pub max_retries: u32,
-}
-
-/// A credential, or the way to find it in a session's environment.
-#[derive(Clone, Debug)]
-pub struct Secret {
-    alternatives: Vec<Vec<Piece>>,
-}
-
-#[derive(Clone, Debug)]
-enum Piece {
-    Text(SecretString),
-    Variable(String),
 }
 
 /// A model, and how to reach it.
@@ -101,6 +96,10 @@ impl Default for Settings {
             kernel_save_timeout: MINUTE,
             kernel_orphan_timeout: 24 * 60 * MINUTE,
             pause_after: 60 * MINUTE,
+            mcp_servers: BTreeMap::new(),
+            mcp_retry_delay: Duration::from_secs(2),
+            mcp_idle_timeout: 30 * MINUTE,
+            mcp_logins_home: None,
             host_providers: Vec::new(),
         }
     }
@@ -165,6 +164,10 @@ impl Settings {
         named.chain(PRESETS.iter().filter_map(|preset| preset.3)).collect()
     }
 
+    pub(crate) fn logins_in(&self, home: &Path) -> PathBuf {
+        self.mcp_logins_home.as_deref().unwrap_or(home).join("oauth")
+    }
+
     fn host_model(&self, model: &str) -> Option<Resolved> {
         let (wanted, name) = model.split_once('/')?;
         let (provider, host) = self.host_providers.iter().find(|(provider, _)| provider == wanted)?.clone();
@@ -207,50 +210,6 @@ impl Provider {
             max_output_tokens: None,
             max_retries: MAX_RETRIES,
         }
-    }
-}
-
-impl Secret {
-    /// The value of an environment variable.
-    pub fn variable(name: impl Into<String>) -> Self {
-        Self { alternatives: vec![vec![Piece::Variable(name.into())]] }
-    }
-
-    /// `text`, with each `${NAME}` in it replaced by that environment variable.
-    pub fn text(mut text: &str) -> Self {
-        let mut pieces = Vec::new();
-        while let Some((before, (name, after))) =
-            text.split_once("${").and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
-        {
-            pieces.extend([Piece::Text(before.into()), Piece::Variable(name.to_owned())]);
-            text = after;
-        }
-        pieces.push(Piece::Text(text.into()));
-        Self { alternatives: vec![pieces] }
-    }
-
-    /// This secret if it can be found, else `fallback`.
-    pub fn or(mut self, fallback: Self) -> Self {
-        self.alternatives.extend(fallback.alternatives);
-        self
-    }
-
-    fn resolve(&self, environment: &Environment) -> Option<SecretString> {
-        self.alternatives.iter().find_map(|pieces| {
-            let values = pieces.iter().map(|piece| match piece {
-                Piece::Text(text) => Some(text.expose_secret()),
-                Piece::Variable(name) => environment.get(name),
-            });
-            let value = values.collect::<Option<String>>()?;
-            Some(value.trim()).filter(|value| !value.is_empty()).map(SecretString::from)
-        })
-    }
-
-    fn variables(&self) -> impl Iterator<Item = &str> {
-        self.alternatives.iter().flatten().filter_map(|piece| match piece {
-            Piece::Variable(name) => Some(name.as_str()),
-            Piece::Text(_) => None,
-        })
     }
 }
 

@@ -230,6 +230,6 @@ async fn checked(request: RequestBuilder) -> anyhow::Result<Option<Response>> {
     }
 }
 
-fn variables() -> BTreeMap<String, String> {
+pub fn variables() -> BTreeMap<String, String> {
     Environment::current().iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
 }

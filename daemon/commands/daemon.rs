@@ -25,8 +25,8 @@ pub async fn start(client: &Client) -> anyhow::Result<()> {
 
 pub async fn stop(client: &Client, all: bool) -> anyhow::Result<()> {
     let said = match (shut_down(client, all).await?, all) {
-        (_, true) => "The daemon is stopped, and no kernel runs.",
-        (true, false) => "The daemon is stopped. Kernels run on; --all ends them too.",
+        (_, true) => "The daemon is stopped, and no kernel or MCP server runs.",
+        (true, false) => "The daemon is stopped. Kernels and MCP servers run on; --all ends them too.",
         (false, false) => "No daemon runs.",
     };
     terminal::note(Style::Plain, said);

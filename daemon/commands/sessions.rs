@@ -1,4 +1,4 @@
-//! `ls`, `history`, `interrupt`, `resume` and `rm`.
+//! `ls`, `history`, `interrupt`, `resume`, `reload` and `rm`.
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use crate::args::ListArgs;
 use crate::client::{Client, Refusal, session_path};
-use crate::exit::Exit;
+use crate::exit::{self, Exit};
+use crate::server::{ReloadState, Reloaded};
 use crate::terminal::{self, Style};
 
 pub async fn list(client: &Client, args: ListArgs) -> anyhow::Result<()> {
@@ -26,7 +27,7 @@ pub async fn list(client: &Client, args: ListArgs) -> anyhow::Result<()> {
         terminal::note(Style::Faint, "No sessions yet. Start one with `relume run \"your task\"`.");
         return Ok(());
     }
-    let mut rows = vec![["ID", "STATE", "KERNEL", "UPDATED", "WORKSPACE", "TITLE"].map(String::from)];
+    let mut rows = Vec::new();
     for item in &page.items {
         let session = SessionInfo::deserialize(item)?;
         let word = |value: &Value| value.as_str().unwrap_or_default().to_owned();
@@ -39,15 +40,7 @@ pub async fn list(client: &Client, args: ListArgs) -> anyhow::Result<()> {
             terminal::clipped(&session.title.unwrap_or_default(), 50),
         ]);
     }
-    let widths: [usize; 6] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    for (index, row) in rows.iter().enumerate() {
-        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        terminal::print_line(
-            if index == 0 { Style::Strong } else { Style::Plain },
-            cells.join("  ").trim_end(),
-        );
-    }
+    terminal::print_table(["ID", "STATE", "KERNEL", "UPDATED", "WORKSPACE", "TITLE"], rows);
     if page.next.is_some() {
         terminal::note(Style::Faint, "There are older sessions; --all lists them too.");
     }
@@ -84,7 +77,9 @@ fn print_item(item: HistoryItem) {
     let (label, style) = match item.kind {
         ItemKind::User => ("you".to_owned(), Style::Plain),
         ItemKind::Assistant => ("model".to_owned(), Style::Plain),
-        ItemKind::ToolCall if item.input.is_some() => ("your cell".to_owned(), Style::Plain),
+        ItemKind::ToolCall if item.input.is_some() && item.tool.as_deref() == Some("python") => {
+            ("your cell".to_owned(), Style::Plain)
+        }
         ItemKind::ToolCall => {
             (format!("call to {}", terminal::clipped(&item.tool.unwrap_or_default(), 64)), Style::Plain)
         }
@@ -107,6 +102,20 @@ pub async fn resume(client: &Client, id: &str) -> anyhow::Result<()> {
     client.attach(id).await?;
     act(client, id, "resume").await?;
     terminal::note(Style::Plain, if was_paused { "Resumed." } else { "No turn is paused." });
+    Ok(())
+}
+
+pub async fn reload(client: &Client, id: &str) -> anyhow::Result<()> {
+    client.attach(id).await?;
+    let Reloaded { state, detail } =
+        client.send(Method::POST, &format!("{}/reload", session_path(id)?), &json!({})).await?;
+    if state == ReloadState::Failed {
+        return Err(exit::usage(detail));
+    }
+    terminal::note(
+        Style::Plain,
+        &if detail.is_empty() { "Reloaded.".to_owned() } else { format!("Reloaded, but {detail}") },
+    );
     Ok(())
 }
 

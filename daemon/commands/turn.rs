@@ -1,5 +1,6 @@
-//! `run` and `exec`: submit one input, show its progress, and print its result.
+//! `run`, `exec` and `mcp call`: submit one input, show its progress, and print its result.
 
+use std::cell::RefCell;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -7,16 +8,20 @@ use std::pin::pin;
 
 use anyhow::{Context, anyhow};
 use futures::{Stream, TryStreamExt};
-use relume_actors::{Configuration, FailureCode, SessionInfo, SessionState, Turn, TurnState, Update};
+use relume_actors::{
+    Catalog, Configuration, FailureCode, SessionInfo, SessionState, ToolInfo, Turn, TurnState, Update,
+};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
+use super::mcp::CallArgs;
 use super::progress::Progress;
 use super::sessions::each_history_item;
+use super::{fields, questions};
 use crate::args::{ExecArgs, RunArgs, SessionArgs};
-use crate::client::{Client, Refusal, session_path};
+use crate::client::{Client, Refusal, session_path, variables};
 use crate::config;
 use crate::exit::{self, Exit};
 use crate::home::random_hex;
@@ -67,10 +72,39 @@ pub async fn run(client: &Client, args: RunArgs) -> anyhow::Result<()> {
 pub async fn exec(client: &Client, args: ExecArgs) -> anyhow::Result<()> {
     config::load_aloud(&client.home)?;
     let body = InputBody::Cell { code: text_or_stdin(args.code)?, timeout_ms: args.timeout_ms };
-    let of_folder =
-        |folder: &Path| Ok(format!("exec-{}", &blake3::hash(folder.as_os_str().as_bytes()).to_hex()[..8]));
-    let session = open(client, &args.session, of_folder).await?;
+    let session = open(client, &args.session, session_of_folder).await?;
     Submission::new(client, session, body)?.follow(args.session.json).await
+}
+
+pub async fn call(
+    client: &Client,
+    CallArgs { session: args, tool: mut name, arguments }: CallArgs,
+) -> anyhow::Result<()> {
+    config::load_aloud(&client.home)?;
+    let mut words = arguments.into_iter().map(text_or_stdin).collect::<anyhow::Result<Vec<_>>>()?;
+    if words.first().is_some_and(|word| !word.contains('=') && !fields::is_json(word)) && !name.contains('/')
+    {
+        name = format!("{name}/{}", words.remove(0));
+    }
+    fields::object_of(&words, &Value::Null)?;
+    let session = open(client, &args, session_of_folder).await?;
+    let mut schema = Value::Null;
+    if !words.iter().all(|word| fields::is_json(word)) {
+        let Catalog { tools, .. } = client.get(&format!("{}/catalog", session_path(&session.id)?)).await?;
+        let is_meant = |tool: &ToolInfo| {
+            tool.server
+                .as_ref()
+                .zip(tool.tool.as_ref())
+                .is_some_and(|(server, own)| format!("{server}/{own}") == name)
+        };
+        schema = tools.into_iter().find(is_meant).map(|tool| tool.schema).unwrap_or_default();
+    }
+    let body = InputBody::Tool { name, arguments: fields::object_of(&words, &schema)? };
+    Submission::new(client, session, body)?.follow(args.json).await
+}
+
+fn session_of_folder(folder: &Path) -> anyhow::Result<String> {
+    Ok(format!("exec-{}", &blake3::hash(folder.as_os_str().as_bytes()).to_hex()[..8]))
 }
 
 /// Finds or makes the session, and gives it this shell's environment.
@@ -87,19 +121,25 @@ async fn open(
         Ok(Some(session)) => session,
         Err(error) if !Refusal::has_code(&error, "not_found") => return Err(error),
         Ok(None) | Err(_) => {
-            let workspace = workspace_of(args)?;
+            let workspace = workspace_at(args.workspace.as_deref())?;
             let id = args.session.clone().map_or_else(|| default_id(&workspace), Ok)?;
             let workspace =
                 workspace.to_str().ok_or_else(|| exit::usage("the workspace's path is not valid UTF-8"))?;
-            client.send(Method::PUT, &session_path(&id)?, &json!({"workspace": workspace})).await?
+            client
+                .send(
+                    Method::PUT,
+                    &session_path(&id)?,
+                    &json!({"workspace": workspace, "environment": variables()}),
+                )
+                .await?
         }
     };
     client.attach(&session.id).await?;
     Ok(session)
 }
 
-fn workspace_of(args: &SessionArgs) -> anyhow::Result<PathBuf> {
-    let given = args.workspace.as_deref().unwrap_or(".".as_ref());
+pub fn workspace_at(given: Option<&Path>) -> anyhow::Result<PathBuf> {
+    let given = given.unwrap_or(".".as_ref());
     given.canonicalize().map_err(|error| {
         exit::usage(format!(
             "the workspace {} cannot be used: {error}; give a folder that exists",
@@ -148,31 +188,36 @@ impl<'a> Submission<'a> {
         if accepted.state == TurnState::Queued {
             terminal::note(Style::Faint, "Waiting for the turn that is running.");
         }
-        let own_cell = matches!(self.body, InputBody::Cell { .. }).then(|| self.id.clone());
-        let mut progress = Progress::new(accepted.after_seq, own_cell, json);
+        let own_cell = (!matches!(self.body, InputBody::Message { .. })).then(|| self.id.clone());
+        let shown = Shown(RefCell::new(Progress::new(accepted.after_seq, own_cell, json)));
         let turn = tokio::select! {
-            turn = self.wait() => turn?,
-            Err(error) = show(updates, &mut progress) => return Err(error),
+            turn = self.wait(&shown) => turn?,
+            Err(error) = shown.follow(updates) => return Err(error),
             Err(error) = self.interrupt_on(ctrl_c) => return Err(error),
         };
         // The turn's end may have come before the last of its items.
-        let after_seq = progress.last_seq();
-        each_history_item(self.client, &self.session.id, after_seq, turn.end_seq, |item| {
-            progress.show(Update::Item(Box::new(item)));
-        })
-        .await?;
-        progress.finish(&turn);
+        shown.show_through(self.client, &self.session.id, turn.end_seq).await?;
+        shown.0.into_inner().finish(&turn);
         if json {
             self.print_json(&turn)?;
         }
         outcome(&self.session.id, turn)
     }
 
-    async fn wait(&self) -> anyhow::Result<Turn> {
+    async fn wait(&self, shown: &Shown) -> anyhow::Result<Turn> {
         let mut wait_seconds = 1;
         loop {
             let path = format!("{}/inputs/{}?wait={wait_seconds}", self.session_path, self.id);
             let turn = self.client.get::<InputAnswer>(&path).await?.turn;
+            if turn.state == TurnState::AwaitingApproval {
+                if let Some(question) =
+                    self.client.get::<SessionInfo>(&self.session_path).await?.questions.first()
+                {
+                    shown.show_through(self.client, &self.session.id, None).await?;
+                    questions::settle(self.client, &self.session.id, question).await?;
+                }
+                continue;
+            }
             // A pause may end at once, since this client gives each new daemon its environment.
             if matches!(turn.state, TurnState::Queued | TurnState::Paused) {
                 tokio::time::sleep(std::time::Duration::from_millis(200)).await;
@@ -208,15 +253,25 @@ impl<'a> Submission<'a> {
     }
 }
 
-async fn show(
-    updates: impl Stream<Item = anyhow::Result<Update>>,
-    progress: &mut Progress,
-) -> anyhow::Result<()> {
-    let mut updates = pin!(updates);
-    while let Some(update) = updates.try_next().await? {
-        progress.show(update);
+/// Fed by the live stream, and by the history wherever that must not be waited for.
+struct Shown(RefCell<Progress>);
+
+impl Shown {
+    async fn follow(&self, updates: impl Stream<Item = anyhow::Result<Update>>) -> anyhow::Result<()> {
+        let mut updates = pin!(updates);
+        while let Some(update) = updates.try_next().await? {
+            self.0.borrow_mut().show(update);
+        }
+        Ok(())
     }
-    Ok(())
+
+    async fn show_through(&self, client: &Client, session: &str, end_seq: Option<u64>) -> anyhow::Result<()> {
+        let after_seq = self.0.borrow().last_seq();
+        each_history_item(client, session, after_seq, end_seq, |item| {
+            self.0.borrow_mut().show(Update::Item(Box::new(item)))
+        })
+        .await
+    }
 }
 
 /// The first Ctrl-C is reported, and the second ends this process. A hang-up only ends this process.

@@ -4,22 +4,26 @@ use std::os::unix::fs::PermissionsExt;
 
 use anyhow::Context;
 use jsonc_parser::cst::CstRootNode;
-use relume_actors::Settings;
+use relume_actors::{McpServer, Settings};
 
-use super::document::Document;
+use super::document::{Document, Node};
 use super::read_secret;
+use super::servers::{Servers, read_headers, read_variables};
 use crate::exit;
 use crate::home::Home;
 
 const FILE: &str = "creds.json";
 
-/// Gives each provider its stored key, which wins over the one in config.json. Returns the warnings.
+/// Gives each provider and server its stored keys, which win over those in config.json. Returns the warnings.
 pub fn add_keys(home: &Home, settings: &mut Settings) -> Result<Vec<String>, String> {
     read(home)?.walk(|top| {
         for (key, value) in top.members()? {
             let providers = match key {
                 "providers" => value.members()?,
-                "mcp" => continue,
+                "mcp" => {
+                    read_servers(&value, &mut settings.mcp_servers)?;
+                    continue;
+                }
                 _ => {
                     value.warn_unknown(key, &["providers", "mcp"]);
                     continue;
@@ -48,12 +52,38 @@ pub fn add_keys(home: &Home, settings: &mut Settings) -> Result<Vec<String>, Str
     })
 }
 
+pub fn add_to_servers(home: &Home, servers: &mut Servers) -> Result<(), String> {
+    let read_top = |top: Node<'_>| {
+        top.members()?
+            .iter()
+            .filter(|(key, _)| *key == "mcp")
+            .try_for_each(|(_, section)| read_servers(section, servers))
+    };
+    read(home)?.walk(read_top).map(drop)
+}
+
+/// An entry for a server that is not here is no mistake, since it may be for a workspace's.
+fn read_servers(section: &Node<'_>, servers: &mut Servers) -> Result<(), String> {
+    for (name, entry) in section.members()? {
+        let mut absent = McpServer::unusable("");
+        let server = servers.get_mut(name).unwrap_or(&mut absent);
+        for (key, value) in entry.members()? {
+            match key {
+                "env" => server.env.extend(read_variables(&value)?),
+                "headers" => server.headers.extend(read_headers(&value)?),
+                _ => value.warn_unknown(key, &["env", "headers"]),
+            }
+            if key == "headers" && read_headers(&value)?.contains_key("authorization") {
+                server.bearer_token = None;
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Stores a key, and keeps all else in the file as it is, comments too.
 pub fn store_key(home: &Home, provider: &str, key: &str) -> anyhow::Result<()> {
-    home.create()?;
-    // Two logins at once must not lose one of the keys.
-    let folder = std::fs::File::open(home.path())?;
-    folder.lock()?;
+    let _lock = home.lock_files()?;
     let document = read(home).map_err(exit::usage)?;
     let root = CstRootNode::parse(&document.text, &Default::default()).context(FILE)?;
     let entry = root.object_value_or_set().object_value_or_set("providers").object_value_or_set(provider);

@@ -27,16 +27,17 @@ pub struct Node<'a> {
 impl Document {
     /// A missing file reads as an empty one.
     pub fn read(path: &Path) -> Result<Self, String> {
+        Self::read_up_to(path, MAX_FILE_BYTES)
+    }
+
+    pub fn read_up_to(path: &Path, max_bytes: u64) -> Result<Self, String> {
         let mut bytes = Vec::new();
-        match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
+        match File::open(path).and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes)) {
             Err(error) if error.kind() != ErrorKind::NotFound => {
                 return Err(format!("{}: {error}", path.display()));
             }
-            _ if bytes.len() as u64 > MAX_FILE_BYTES => {
-                return Err(format!(
-                    "{}: the file is over the limit of {MAX_FILE_BYTES} bytes",
-                    path.display()
-                ));
+            _ if bytes.len() as u64 > max_bytes => {
+                return Err(format!("{}: the file is over the limit of {max_bytes} bytes", path.display()));
             }
             _ => {}
         }
@@ -48,7 +49,12 @@ impl Document {
                 path.display()
             ));
         }
-        Ok(Self { path: path.to_owned(), text: text.into_owned(), warnings: RefCell::default() })
+        Ok(Self::of_text(path, text.into_owned()))
+    }
+
+    /// With an empty `path`, complaints name only the key.
+    pub fn of_text(path: impl Into<PathBuf>, text: String) -> Self {
+        Self { path: path.into(), text, warnings: RefCell::default() }
     }
 
     /// Calls `visit` with the top value, if there is one, and returns the warnings.
@@ -99,6 +105,35 @@ impl<'a> Node<'a> {
             .ok_or_else(|| self.complaint("must be a string, in quotes and not empty"))
     }
 
+    pub fn is_list(&self) -> bool {
+        self.value.as_array().is_some()
+    }
+
+    /// A string as it is, or a number or a boolean as it is written.
+    pub fn scalar(&self) -> Result<String, String> {
+        match self.value {
+            Value::StringLit(literal) if !literal.value.contains('\0') => Ok(literal.value.to_string()),
+            Value::NumberLit(literal) => Ok(literal.value.to_owned()),
+            Value::BooleanLit(literal) => Ok(literal.value.to_string()),
+            _ => Err(self.complaint("must be a string, with no NUL in it")),
+        }
+    }
+
+    pub fn texts(&self) -> Result<Vec<String>, String> {
+        let list =
+            self.value.as_array().ok_or_else(|| self.complaint("must be a list of strings, in [ ]"))?;
+        let item =
+            |(value, index)| Node { document: self.document, value, key: format!("{}[{index}]", self.key) };
+        list.elements.iter().zip(0_usize..).map(|entry| item(entry).scalar()).collect()
+    }
+
+    pub fn flag(&self) -> Result<bool, String> {
+        let literal = self.value.as_boolean_lit();
+        literal
+            .map(|literal| literal.value)
+            .ok_or_else(|| self.complaint("must be true or false, with no quotes"))
+    }
+
     pub fn number(&self, least: u64, most: u64) -> Result<u64, String> {
         let number = self.value.as_number_lit().and_then(|literal| literal.value.parse::<f64>().ok());
         number
@@ -136,6 +171,9 @@ impl<'a> Node<'a> {
     pub fn complaint(&self, problem: &str) -> String {
         let line = self.document.text[..self.value.start()].split('\n').count();
         let subject = if self.key.is_empty() { "the file".to_owned() } else { format!("\"{}\"", self.key) };
-        format!("{}:{line}: {subject} {problem}", self.document.path.display())
+        match self.document.path.as_os_str().is_empty() {
+            true => format!("{subject} {problem}"),
+            false => format!("{}:{line}: {subject} {problem}", self.document.path.display()),
+        }
     }
 }

@@ -2,13 +2,19 @@
 
 pub mod creds;
 mod document;
+mod edit;
+pub mod project;
+mod servers;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use relume_actors::{Protocol, Provider, Secret, Settings};
 
-use self::document::{Document, Node};
+pub use self::document::Document;
+use self::document::Node;
+pub use self::edit::Edit;
+pub use self::servers::Servers;
 use crate::exit;
 use crate::home::Home;
 use crate::terminal::{self, Style};
@@ -25,6 +31,7 @@ const KEYS: &[&str] = &[
     "kernelOrphanMs",
     "pauseAfterMs",
     "mcpRetryMs",
+    "mcpIdleMs",
     "mcpServers",
     "clients",
 ];
@@ -60,6 +67,10 @@ pub fn load_aloud(home: &Home) -> anyhow::Result<Settings> {
     Ok(settings)
 }
 
+pub fn parse_jsonc(text: &str) -> Result<serde_json::Value, String> {
+    jsonc_parser::parse_to_serde_value(text, &Default::default()).map_err(|error| error.to_string())
+}
+
 fn read_settings(top: &Node<'_>, settings: &mut Settings) -> Result<(), String> {
     let mut model = None;
     for (key, value) in top.members()? {
@@ -81,11 +92,13 @@ fn read_settings(top: &Node<'_>, settings: &mut Settings) -> Result<(), String> 
             "kernelSaveTimeoutMs" => settings.kernel_save_timeout = read_duration(&value)?,
             "kernelOrphanMs" => settings.kernel_orphan_timeout = read_duration(&value)?,
             "pauseAfterMs" => settings.pause_after = read_duration(&value)?,
-            "mcpRetryMs" => _ = value.number(0, DAY_MS)?,
-            "mcpServers" | "clients" if !value.members()?.is_empty() => {
-                value.warn("has no effect in this version")
+            "mcpRetryMs" => settings.mcp_retry_delay = Duration::from_millis(value.number(0, DAY_MS)?),
+            "mcpIdleMs" => settings.mcp_idle_timeout = read_duration(&value)?,
+            _ if servers::SECTIONS.contains(&key) => {
+                servers::read_section(key, &value, &mut settings.mcp_servers)?
             }
-            "sandbox" | "mcpServers" | "clients" | "$schema" => {}
+            "clients" if !value.members()?.is_empty() => value.warn("has no effect in this version"),
+            "sandbox" | "clients" | "$schema" => {}
             _ => value.warn_unknown(key, KEYS),
         }
     }

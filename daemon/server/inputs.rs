@@ -34,6 +34,14 @@ pub enum InputBody {
         code: String,
         timeout_ms: Option<u64>,
     },
+    /// A call to an MCP tool, with no model.
+    Tool {
+        /// `server/tool`.
+        name: String,
+        #[serde(default)]
+        #[schema(value_type = Object)]
+        arguments: serde_json::Map<String, serde_json::Value>,
+    },
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -66,6 +74,7 @@ async fn submit_input(
         InputBody::Message { text, steer: false } => Input::message(text),
         InputBody::Message { text, steer: true } => Input::steering(text),
         InputBody::Cell { code, timeout_ms } => Input::cell(code, timeout_ms.map(Duration::from_millis)),
+        InputBody::Tool { name, arguments } => Input::tool(name, arguments),
     };
     let status =
         if app.tree.submit(&session, &id, input).await? { StatusCode::ACCEPTED } else { StatusCode::OK };
@@ -102,9 +111,9 @@ struct Interruption {
 }
 
 #[derive(Serialize, ToSchema)]
-struct Effect {
+pub struct Effect {
     /// False if there was nothing to do.
-    changed: bool,
+    pub changed: bool,
 }
 
 /// Interrupts a turn. A running cell is given time to stop, so the turn may end after this answers.

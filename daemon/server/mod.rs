@@ -7,6 +7,7 @@ mod guard;
 mod inputs;
 mod logs;
 mod problem;
+mod servers;
 mod sessions;
 
 use std::net::Ipv4Addr;
@@ -27,6 +28,7 @@ use utoipa_axum::router::OpenApiRouter;
 
 pub use self::inputs::{InputAnswer, InputBody};
 pub use self::problem::Problem;
+pub use self::servers::{ReloadState, Reloaded};
 use crate::config;
 use crate::home::{Address, Home, random_hex};
 
@@ -65,9 +67,12 @@ pub async fn run(home: Home, detached: bool) -> anyhow::Result<()> {
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     raise_descriptor_limit();
 
-    let config_home = home.clone();
-    let tree =
-        Tree::builder(home.path()).settings(move || config::load(&config_home).map(|config| config.settings));
+    let (config_home, project_home) = (home.clone(), home.clone());
+    let tree = Tree::builder(home.path())
+        .settings(move || config::load(&config_home).map(|config| config.settings))
+        .workspace_servers(move |workspace, servers| {
+            config::project::add_servers(&project_home, workspace, servers)
+        });
     let tree = tree.open().await.map_err(|error| match error.kind() {
         ErrorKind::Damaged => anyhow!(
             "{error}; `relume journal verify` says what is lost, and `relume journal salvage` keeps the rest"
@@ -99,7 +104,7 @@ pub async fn run(home: Home, detached: bool) -> anyhow::Result<()> {
         _ = interrupt.recv() => {}
         () = app.stop.notified() => {}
     }
-    tracing::info!("stopping; kernels run on");
+    tracing::info!("stopping; kernels and servers run on");
     if let Err(error) = home.set_stopped(true) {
         tracing::warn!(%error, "waiting clients cannot be told that this stop is meant");
     }
@@ -132,6 +137,7 @@ fn router(app: App) -> anyhow::Result<Router> {
         .merge(sessions::routes())
         .merge(inputs::routes())
         .merge(events::routes())
+        .merge(servers::routes())
         .merge(control::routes())
         .split_for_parts();
     let description = description.to_json()?;

@@ -7,7 +7,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::header::{ETAG, IF_MATCH};
 use axum::http::{HeaderMap, HeaderName, StatusCode};
-use relume_actors::{Approval, Configuration, Page, SessionInfo};
+use relume_actors::{Approval, Configuration, Environment, Page, SessionInfo};
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
@@ -68,6 +68,8 @@ struct NewSession {
     /// An absolute path to a folder.
     #[schema(value_type = String)]
     workspace: PathBuf,
+    /// As for `PUT /sessions/{id}/environment`, but in time for the MCP servers that now start.
+    environment: Option<BTreeMap<String, String>>,
 }
 
 /// Makes a session.
@@ -79,11 +81,13 @@ async fn create_session(
     Path(id): Path<String>,
     Body(body): Body<NewSession>,
 ) -> Result<(StatusCode, Json<Session>), Problem> {
-    let status = if app.tree.create_session(&id, &body.workspace).await? {
-        StatusCode::CREATED
-    } else {
-        StatusCode::OK
+    let is_new = match body.environment {
+        Some(variables) => {
+            app.tree.create_session_with(&id, &body.workspace, environment_of(variables)?).await?
+        }
+        None => app.tree.create_session(&id, &body.workspace).await?,
     };
+    let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
     Ok((status, Json(app.tree.session(&id).await?.into())))
 }
 
@@ -110,11 +114,15 @@ async fn set_environment(
     Path(id): Path<String>,
     Body(variables): Body<BTreeMap<String, String>>,
 ) -> Result<StatusCode, Problem> {
+    app.tree.set_environment(&id, environment_of(variables)?).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+fn environment_of(variables: BTreeMap<String, String>) -> Result<Environment, Problem> {
     if variables.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > MAX_ENVIRONMENT_BYTES {
         return Err(Problem::too_large(format!("an environment may have {MAX_ENVIRONMENT_BYTES} bytes")));
     }
-    app.tree.set_environment(&id, variables.into_iter().collect()).await?;
-    Ok(StatusCode::NO_CONTENT)
+    Ok(variables.into_iter().collect())
 }
 
 type Tagged = ([(HeaderName, String); 1], Json<Configuration>);
@@ -137,6 +145,9 @@ struct Change {
     model: Option<Option<String>>,
     #[serde(default, deserialize_with = "given")]
     approval: Option<Option<Approval>>,
+    /// False takes its MCP servers from it at once.
+    #[serde(default, deserialize_with = "given")]
+    mcp: Option<Option<bool>>,
 }
 
 fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
@@ -166,6 +177,7 @@ async fn change_configuration(
     }
     configuration.model = change.model.unwrap_or(configuration.model);
     configuration.approval = change.approval.unwrap_or(configuration.approval);
+    configuration.mcp = change.mcp.map_or(configuration.mcp, |mcp| mcp.unwrap_or(true));
     app.tree.configure(&id, configuration).await?;
     get_configuration(State(app), Path(id)).await
 }

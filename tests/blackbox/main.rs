@@ -13,6 +13,7 @@ mod journal;
 mod kernel;
 mod lifecycle;
 mod local_model;
+mod mcp;
 mod providers;
 mod storm;
 mod turns;

@@ -13,6 +13,10 @@ impl Gate {
         Self(TcpListener::bind("127.0.0.1:0").await.unwrap())
     }
 
+    pub fn port(&self) -> u16 {
+        self.0.local_addr().unwrap().port()
+    }
+
     pub async fn reached(&self) -> AtGate {
         AtGate(soon(self.0.accept()).await.unwrap().0)
     }
@@ -21,7 +25,7 @@ impl Gate {
 /// The Python that waits at the gate.
 impl std::fmt::Display for Gate {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let port = self.0.local_addr().unwrap().port();
+        let port = self.port();
         write!(out, "[__import__('socket').create_connection(('127.0.0.1', {port})).recv(1), None][1]")
     }
 }

@@ -2,6 +2,7 @@
 
 mod api;
 mod gate;
+mod mcp;
 mod model;
 mod wire;
 
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 pub use api::*;
 pub use gate::*;
+pub use mcp::*;
 pub use model::*;
 use rustix::process::{Pid, Signal, kill_process};
 pub use serde_json::{Value, json};

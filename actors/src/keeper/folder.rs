@@ -28,6 +28,8 @@ pub struct Launch {
     pub arguments: Vec<OsString>,
     pub directory: PathBuf,
     pub environment: Vec<(OsString, OsString)>,
+    /// Where its stderr goes. See [`open_log`](super::open_log).
+    pub log: Option<File>,
 }
 
 /// The keeper holds the lock in this folder from before its spawn to its death, so whether it lives is
@@ -62,7 +64,7 @@ impl RunFolder {
             .envs(launch.environment)
             .stdin(lock)
             .stdout(OwnedFd::from(listener))
-            .stderr(Stdio::null())
+            .stderr(launch.log.map_or_else(Stdio::null, Stdio::from))
             .spawn()?;
         tokio::spawn(async move { keeper.wait().await });
         Ok(())
@@ -123,6 +125,10 @@ impl RunFolder {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
             Err(error) => Err(error),
         }
+    }
+
+    pub fn child_pid(&self) -> Option<u32> {
+        self.recorded_pid("child").map(|pid| pid.as_raw_nonzero().get().unsigned_abs())
     }
 
     /// Ends what a dead keeper's child left running.

@@ -2,8 +2,9 @@
 
 use std::io::{self, ErrorKind};
 
+use relume_journal::Journal;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 use super::wire::{self, FromKeeper, ToKeeper};
 use crate::runtime::TaskGuard;
@@ -68,5 +69,33 @@ impl Outbox {
     /// A message on a broken connection is dropped. The reader notices, and senders repeat on the next.
     pub async fn send(&self, message: ToKeeper) {
         let _ = self.0.send(message).await;
+    }
+}
+
+/// Acknowledges frames once the events that they caused are on disk, while later frames are being read.
+pub struct Acknowledger {
+    /// The last frame that was dealt with, and the position that must be durable first.
+    due: watch::Sender<(u64, u64)>,
+    _task: TaskGuard,
+}
+
+impl Acknowledger {
+    pub fn new(link: &Link, journal: &Journal) -> Self {
+        let ((due, mut watched), outbox, journal) =
+            (watch::channel((0, 0)), link.outbox.clone(), journal.clone());
+        let task = TaskGuard::spawn(async move {
+            while watched.changed().await.is_ok() {
+                let (through, position) = *watched.borrow_and_update();
+                if journal.synced(position).await.is_err() {
+                    return;
+                }
+                outbox.send(ToKeeper::Ack { through }).await;
+            }
+        });
+        Self { due, _task: task }
+    }
+
+    pub fn once_synced(&self, frame: u64, position: u64) {
+        self.due.send_modify(|due| *due = (frame, due.1.max(position)));
     }
 }

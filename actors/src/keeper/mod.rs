@@ -7,6 +7,7 @@ mod entry;
 mod folder;
 mod held;
 mod link;
+mod log;
 mod program;
 mod relay;
 mod sweep;
@@ -14,7 +15,8 @@ mod wire;
 
 pub use entry::{executable, run_keeper_if_asked};
 pub use folder::{Launch, RunFolder, ignore_missing};
-pub use link::{Link, Outbox};
+pub use link::{Acknowledger, Link, Outbox};
+pub use log::{append_to_log, open_log};
 pub use wire::{Exit, FromKeeper, ToKeeper};
 #[cfg(test)]
 pub use {

@@ -1,9 +1,10 @@
 //! The keeper's process: one loop that polls the socket and the child's pipes, and feeds the [`Relay`].
 //!
-//! The daemon passes the held lock as stdin and the listening socket as stdout. The keeper's environment
-//! and working directory are the child's.
+//! The daemon passes the held lock as stdin, the listening socket as stdout and the log as stderr. The keeper's
+//! environment and working directory are the child's.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::{self, ErrorKind, PipeReader, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -18,7 +19,7 @@ use super::folder::RunFolder;
 use super::held::Held;
 use super::relay::Relay;
 use super::wire::{self, Exit};
-use super::{MARK_VARIABLE, sweep};
+use super::{MARK_VARIABLE, append_to_log, sweep};
 
 /// How long a child has between the end of its input and SIGTERM.
 const EOF_GRACE: Duration = Duration::from_secs(1);
@@ -222,6 +223,7 @@ struct Kept {
     stdout: Option<ChildStdout>,
     stderr: Option<ChildStderr>,
     stderr_tail: Vec<u8>,
+    log: File,
     /// Reaches its end when the child does.
     ended: PipeReader,
     stopping: bool,
@@ -260,6 +262,7 @@ impl Kept {
             stdout,
             stderr,
             stderr_tail: Vec::new(),
+            log: io::stderr().as_fd().try_clone_to_owned()?.into(),
             ended,
             stopping: false,
             terminate_at: None,
@@ -274,7 +277,9 @@ impl Kept {
     }
 
     fn read_stderr(&mut self, buffer: &mut [u8]) {
-        self.stderr_tail.extend_from_slice(read_some(&mut self.stderr, buffer));
+        let bytes = read_some(&mut self.stderr, buffer);
+        append_to_log(&self.log, bytes);
+        self.stderr_tail.extend_from_slice(bytes);
         self.stderr_tail.drain(..self.stderr_tail.len().saturating_sub(STDERR_TAIL_BYTES));
     }
 

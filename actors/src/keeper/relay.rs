@@ -19,7 +19,7 @@ pub struct Relay {
     exited: bool,
     pub stop_asked: bool,
     /// How long to wait for a daemon, and what to tell the child after that.
-    pub farewell: Option<(Duration, String)>,
+    pub farewell: Option<(Duration, Option<String>)>,
     pub to_child: Vec<u8>,
     pub daemon: Option<Attachment>,
 }
@@ -54,10 +54,10 @@ impl Relay {
                     self.floor = self.floor.max(floor);
                     self.delivered = self.delivered.split_off(&self.floor);
                     if id >= self.floor && self.delivered.insert(id) && !self.stop_asked {
-                        self.to_child.extend_from_slice(line.as_bytes());
-                        self.to_child.push(b'\n');
+                        push_line(&mut self.to_child, &line);
                     }
                 }
+                ToKeeper::Write { line } => push_line(&mut self.to_child, &line),
                 ToKeeper::Ack { through } => self.held.acknowledge(through.min(daemon.sent_through)),
                 ToKeeper::Farewell { after_ms, line } => {
                     self.farewell = Some((Duration::from_millis(after_ms), line))
@@ -101,8 +101,10 @@ impl Relay {
     }
 
     pub fn say_farewell(&mut self) {
-        if let Some((_, line)) = self.farewell.take() {
-            self.to_child.extend_from_slice(format!("{line}\n").as_bytes());
+        match self.farewell.take() {
+            Some((_, Some(line))) => push_line(&mut self.to_child, &line),
+            Some((_, None)) => self.stop_asked = true,
+            None => {}
         }
     }
 
@@ -142,6 +144,11 @@ impl Relay {
         self.held.push(wire::pack(&frame(self.held.last_number() + 1))?);
         self.refill()
     }
+}
+
+fn push_line(buffer: &mut Vec<u8>, line: &str) {
+    buffer.extend_from_slice(line.as_bytes());
+    buffer.push(b'\n');
 }
 
 #[cfg(test)]

@@ -23,9 +23,11 @@ pub enum ToKeeper {
     Ack { through: u64 },
     /// Ends the child. Its last frames and its exit still arrive.
     Stop,
-    /// After this long with no daemon, `line` is written to the child. If the child has ended by then or
-    /// later, the keeper leaves its frames in a file and ends too.
-    Farewell { after_ms: u64, line: String },
+    /// After this long with no daemon, `line` is written to the child, or with none the child is stopped. If it
+    /// has ended by then or later, the keeper leaves its frames in a file and ends too.
+    Farewell { after_ms: u64, line: Option<String> },
+    /// Writes a line that is not journaled, because it does no harm twice.
+    Write { line: String },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

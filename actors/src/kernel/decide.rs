@@ -14,6 +14,7 @@ pub fn decide(kernel: &Kernel, command: Command) -> Result<Vec<Event>, Error> {
         Command::Forget | Command::Abandon { .. } if is_blank => Vec::new(),
         Command::Forget => vec![Event::Forgotten],
         Command::Abandon { how } => vec![Event::Abandoned { how }],
+        Command::Answer { ask, answer } => kernel.asks.answer(ask, answer).into_iter().collect(),
         Command::Report { instance, report } => match &kernel.process {
             Some(process) if process.instance == instance => kernel.hear(process, report),
             Some(_) | None => Vec::new(),
@@ -92,6 +93,7 @@ impl Kernel {
                     None => vec![self.finish(call, result)],
                 }
             }
+            Report::Asking(word) => self.asks.hear(word).into_iter().collect(),
             Report::DueForRelease { reason }
                 if self.call.is_none() && process.release.is_none() && !stopping =>
             {

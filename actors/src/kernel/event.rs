@@ -1,5 +1,7 @@
 //! What a `kernel/ID` stream holds. These types are stored: add variants at the end, and change nothing else.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::model::Image;
@@ -62,6 +64,21 @@ pub enum Event {
     },
     /// Stands where an event of a deleted session was.
     Purged,
+    /// Python's `number`th call back into the daemon. `request` is JSON.
+    Asked {
+        number: u64,
+        request: Arc<str>,
+    },
+    AskCancelled {
+        ask: u64,
+    },
+    Answered {
+        ask: u64,
+        answer: Arc<str>,
+    },
+    AnswerTaken {
+        answer: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::Cell;
 use super::output::{self, Output};
+use super::{Cell, Word};
 
 /// A kernel says which version it speaks, because it may be older than the daemon.
 pub const VERSION: u32 = 1;
@@ -15,12 +15,14 @@ pub const VERSION: u32 = 1;
 pub const BOOT: &str = include_str!("python/boot.py");
 
 /// In the order of import. The last has `main`.
-const MODULES: [(&str, &str); 13] = [
+const MODULES: [(&str, &str); 15] = [
     ("relume_imports", include_str!("python/relume_imports.py")),
     ("relume_channel", include_str!("python/relume_channel.py")),
     ("relume_capture", include_str!("python/relume_capture.py")),
     ("relume_images", include_str!("python/relume_images.py")),
     ("relume_awaiting", include_str!("python/relume_awaiting.py")),
+    ("relume_asking", include_str!("python/relume_asking.py")),
+    ("relume_mcp", include_str!("python/relume_mcp.py")),
     ("relume_processes", include_str!("python/relume_processes.py")),
     ("relume_definitions", include_str!("python/relume_definitions.py")),
     ("relume_pickling", include_str!("python/relume_pickling.py")),
@@ -57,6 +59,10 @@ pub fn interrupt(call: u64) -> String {
     json!({"interrupt": call}).to_string()
 }
 
+pub fn answer(number: u64, answer: &str) -> String {
+    json!({"answer": [number, answer]}).to_string()
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Frame {
@@ -65,6 +71,7 @@ pub enum Frame {
     EndedIdle(String),
     Released { unsaved: String },
     ReleaseDeferred(String),
+    Asking(Word),
 }
 
 #[derive(Deserialize)]

@@ -52,7 +52,7 @@ pub fn launch(settings: &Settings, workspace: &Path, environment: &Environment) 
     }
     // -u also unbuffers C's stdio, which keeps all output in order and none of it lost in a crash.
     let arguments = vec!["-u".into(), "-c".into(), frames::BOOT.into()];
-    Ok(Launch { program, arguments, directory: workspace.into(), environment: variables })
+    Ok(Launch { program, arguments, directory: workspace.into(), environment: variables, log: None })
 }
 
 fn executable(path: PathBuf) -> Option<PathBuf> {

@@ -3,6 +3,7 @@
 //! A cell is accepted, then sent, then finished. The send is journaled before the frame leaves, and only
 //! while a keeper is attached, so a cell that was never sent is known never to have run.
 
+mod asks;
 mod budget;
 mod decide;
 mod event;
@@ -11,14 +12,18 @@ mod interpreter;
 mod output;
 mod runner;
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
+pub use asks::{Ask, Word};
 pub use budget::{Budget, Occupancy};
 pub use event::{Cell, CellResult, Event};
 pub use interpreter::find_python;
 pub use output::bounded;
 pub use runner::KernelRunner;
 
+use self::asks::Asks;
 use crate::Error;
 use crate::runtime::{Entity, Stamp, index};
 
@@ -35,6 +40,7 @@ pub struct Kernel {
     departure: Option<Departure>,
     /// When variables were last saved. Every new process starts from those.
     saved_ms: Option<u64>,
+    asks: Asks,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -101,6 +107,10 @@ pub enum Command {
     Abandon {
         how: String,
     },
+    Answer {
+        ask: u64,
+        answer: Arc<str>,
+    },
     /// From the tasks, about one instance.
     Report {
         instance: String,
@@ -124,6 +134,7 @@ pub enum Report {
         was_cut: bool,
         ended: Option<String>,
     },
+    Asking(Word),
     DueForRelease {
         reason: String,
     },
@@ -177,6 +188,13 @@ pub enum Job {
     },
     Stop(Stop),
     Reap,
+    /// Tell the session of the open asks. They may be those of an earlier instance.
+    Forward {
+        seq: u64,
+    },
+    Answer {
+        seq: u64,
+    },
 }
 
 /// What the index holds for a kernel that has ever started.
@@ -274,7 +292,16 @@ impl Entity for Kernel {
                 self.departure = Some(Departure::Lost);
                 self.change_process(|process| process.ended = Some(how));
             }
-            Event::Reaped => self.process = None,
+            Event::Reaped => {
+                self.process = None;
+                self.asks.orphan(seq);
+            }
+            Event::Asked { .. }
+            | Event::AskCancelled { .. }
+            | Event::Answered { .. }
+            | Event::AnswerTaken { .. } => {
+                self.asks.apply(event, seq);
+            }
             Event::Abandoned { how } => {
                 let loss = Some(Self::default().loss_because(&how, seq));
                 *self = Self { loss, departure: Some(Departure::Lost), ..Self::default() };
@@ -284,17 +311,20 @@ impl Entity for Kernel {
     }
 
     fn pending(&self) -> Vec<Work> {
-        let Some(process) = &self.process else { return Vec::new() };
+        let forward =
+            self.asks.unforwarded().map(|seq| Work { instance: String::new(), job: Job::Forward { seq } });
+        let Some(process) = &self.process else { return forward.into_iter().collect() };
         let jobs = match (&process.ended, process.stop, process.pid) {
             (Some(_), _, _) => vec![Job::Reap],
             (None, Some(stop), _) => vec![Job::Link, Job::Stop(stop)],
             (None, None, None) => vec![Job::Link],
             (None, None, Some(pid)) => {
                 let (occupancy, job) = self.activity(process);
-                [Job::Link, Job::Occupy { pid, occupancy }].into_iter().chain(job).collect()
+                let answers = self.asks.undelivered().map(|seq| Job::Answer { seq });
+                [Job::Link, Job::Occupy { pid, occupancy }].into_iter().chain(job).chain(answers).collect()
             }
         };
-        jobs.into_iter().map(|job| Work { instance: process.instance.clone(), job }).collect()
+        jobs.into_iter().map(|job| Work { instance: process.instance.clone(), job }).chain(forward).collect()
     }
 
     fn index(&self, id: &str) -> Result<index::Entries, Error> {
@@ -321,6 +351,15 @@ impl Kernel {
     #[cfg(test)]
     pub fn code_of_call(&self) -> Option<&str> {
         self.call.as_ref().map(|call| call.cell.code.as_str())
+    }
+
+    pub fn asks(&self) -> &Asks {
+        &self.asks
+    }
+
+    /// The keeper may forget the ids below this, given that those of earlier cells are settled.
+    pub fn floor_for(&self, sent_seq: u64) -> u64 {
+        self.asks.undelivered().fold(sent_seq, u64::min)
     }
 
     pub fn has_no_process(&self) -> bool {

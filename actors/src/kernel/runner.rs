@@ -1,7 +1,7 @@
 //! The kernel's I/O: the keeper's link, and the frames on it.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -10,20 +10,25 @@ use tokio::sync::watch;
 use super::budget::Occupancy;
 use super::frames::{self, Finished, Frame, LiveOutput, StoppedBy};
 use super::output::Output;
-use super::{CellResult, Command, Job, Kernel, Report, Stop, Work, interpreter};
-use crate::keeper::{Exit, FromKeeper, Link, Outbox, RunFolder, ToKeeper};
+use super::{Ask, CellResult, Command, Job, Kernel, Report, Stop, Work, interpreter};
+use crate::keeper::{Acknowledger, Exit, FromKeeper, Link, Outbox, RunFolder, ToKeeper};
 use crate::live::Signal;
 use crate::model::Image;
-use crate::runtime::{Reporter, Runner, Task, Told, now_ms};
+use crate::runtime::{Entities, Reporter, Runner, Task, Told, now_ms};
 use crate::services::Services;
+use crate::session::{self, Session};
 use crate::{Error, ErrorKind};
 
 /// What a stop may take beside the saving: the interrupting of a cell, and the kernel's own margins.
 const STOP_MARGIN: Duration = Duration::from_secs(10);
 const START_DEADLINE: Duration = Duration::from_secs(60);
 
+/// Set once the sessions' supervisor runs, which needs the kernels' first.
+type Sessions = Arc<OnceLock<Entities<Session>>>;
+
 pub struct KernelRunner {
     session: String,
+    sessions: Sessions,
     services: Arc<Services>,
     attached: watch::Sender<Option<Attached>>,
 }
@@ -37,10 +42,15 @@ struct Attached {
 
 impl Runner for KernelRunner {
     type Entity = Kernel;
-    type Shared = Arc<Services>;
+    type Shared = (Arc<Services>, Sessions);
 
-    fn new(services: &Arc<Services>, session: &str) -> Self {
-        Self { session: session.to_owned(), services: services.clone(), attached: watch::Sender::new(None) }
+    fn new((services, sessions): &Self::Shared, session: &str) -> Self {
+        Self {
+            session: session.to_owned(),
+            sessions: sessions.clone(),
+            services: services.clone(),
+            attached: watch::Sender::new(None),
+        }
     }
 
     fn start(&self, Work { instance, job }: Work, kernel: &Kernel, reporter: Reporter<Kernel>) -> Task {
@@ -64,7 +74,7 @@ impl Runner for KernelRunner {
             }
             Job::Offer { call } => Box::pin(worker.offer(call)),
             Job::Send { sent_seq, interrupt_seq, .. } => {
-                let deliver = |id, line| ToKeeper::Deliver { id, floor: sent_seq, line };
+                let deliver = |id, line| ToKeeper::Deliver { id, floor: kernel.floor_for(sent_seq), line };
                 let saved = kernel.saved_ms.map(|_| services.home.variables_file(session));
                 let messages = kernel.call.iter().flat_map(|call| {
                     let run = frames::run(
@@ -81,10 +91,30 @@ impl Runner for KernelRunner {
             }
             Job::Occupy { pid, occupancy } => Box::pin(worker.occupy(pid, occupancy)),
             Job::Release { seq } => Box::pin(async move { worker.release(seq, false).await }),
+            Job::Forward { .. } => {
+                Box::pin(forward(self.sessions.clone(), session.clone(), kernel.asks().open()))
+            }
+            Job::Answer { seq } => {
+                let line =
+                    kernel.asks().answer_at(seq).map(|(number, answer)| frames::answer(*number, answer));
+                let messages =
+                    line.map(|line| ToKeeper::Deliver { id: seq, floor: 0, line }).into_iter().collect();
+                Box::pin(async move { worker.send(messages).await })
+            }
             Job::Stop(stop) => Box::pin(worker.stop(stop)),
             Job::Reap => Box::pin(worker.reap(kernel.call.as_ref().map(|call| call.id))),
         }
     }
+}
+
+/// Needs no sync, as the session's events follow the kernel's. Sessions that are stopped hear at the next start.
+async fn forward(sessions: Sessions, session: String, asks: Vec<Ask>) -> Result<(), Error> {
+    if let Some(sessions) = sessions.get()
+        && let Err(error) = sessions.tell(&session, session::Command::Asks(asks)).await
+    {
+        tracing::warn!(session, %error, "a kernel's calls did not reach its session");
+    }
+    Ok(())
 }
 
 struct Worker {
@@ -128,7 +158,7 @@ impl Worker {
                 link.outbox().send(ToKeeper::Deliver { id, floor: id, line: frames::modules() }).await;
             }
             let after_ms = self.services.settings_or_default().kernel_orphan_timeout.as_millis() as u64;
-            link.outbox().send(ToKeeper::Farewell { after_ms, line: self.release_frame(false) }).await;
+            link.outbox().send(ToKeeper::Farewell { after_ms, line: Some(self.release_frame(false)) }).await;
             self.relay(&mut link, &mut ready_by).await?;
             self.attached.send_replace(None);
         }
@@ -146,6 +176,7 @@ impl Worker {
 
     /// Reports the keeper's frames until the connection breaks.
     async fn relay(&self, link: &mut Link, ready_by: &mut Option<tokio::time::Instant>) -> Result<(), Error> {
+        let acknowledger = Acknowledger::new(link, &self.reporter.journal);
         loop {
             let message = match *ready_by {
                 None => link.receive().await,
@@ -168,12 +199,12 @@ impl Worker {
                 }
                 Some(FromKeeper::Frame { number, line }) => {
                     // Whatever else a wrapper script prints before Python takes over is skipped.
+                    let mut position = 0;
                     if let Ok(frame) = serde_json::from_str(&line) {
                         *ready_by = None;
-                        let told = self.report(self.report_for(frame).await?).await?;
-                        self.reporter.journal.synced(told.position).await?;
+                        position = self.report(self.report_for(frame).await?).await?.position;
                     }
-                    link.outbox().send(ToKeeper::Ack { through: number }).await;
+                    acknowledger.once_synced(number, position);
                 }
                 Some(FromKeeper::Exit { exit: Exit { how, stderr_tail }, .. }) => {
                     return self
@@ -190,6 +221,7 @@ impl Worker {
             Frame::Ready { .. } => Report::Ended { how: "belongs to a newer build of relume".into() },
             Frame::Released { unsaved } => Report::Released { unsaved },
             Frame::ReleaseDeferred(why) => Report::ReleaseDeferred { why },
+            Frame::Asking(word) => Report::Asking(word),
             Frame::EndedIdle(how) => Report::EndedIdle { how },
             Frame::Result(Finished { call, output, error, images, stopped_by, ended }) => {
                 let text = output.into_text(&self.services.home.output_file(&self.session, call));

@@ -9,8 +9,10 @@ use super::salvage::KEPT_PREFIX;
 use super::{Progress, copy_of, image_in, records};
 use crate::any_event::AnyEvent;
 use crate::home::{Home, names_in};
+use crate::keeper::ignore_missing;
 use crate::kernel::{self, Kernel};
-use crate::runtime::{id_in, stream_of};
+use crate::mcp::{self, Redaction, Server};
+use crate::runtime::{Machine, id_in, stream_of};
 use crate::session::{self, Session};
 use crate::{Error, ErrorKind};
 
@@ -35,15 +37,31 @@ pub async fn purge(home: &Path, progress: Progress<'_>) -> Result<Purged, Error>
     let mut rewrite = Rewrite::begin(&home.journal(), &draft)?;
     let old = copy_of(&home.0)?;
     let mut purged = Purged::default();
-    let Survey { dead_through, living } =
+    let Survey { dead_through, living, disposed_at, unused_servers } =
         survey(&old, &mut purged, &mut |done, total| progress(done, 2 * total))?;
 
     let (mut dead_blobs, mut living_blobs) = (HashSet::<BlobId>::new(), HashSet::new());
+    let mut redactions = HashMap::<String, Redaction>::new();
     for record in records(&old, &mut |done, total| progress(total + done, 2 * total)) {
         let record = record?;
         let (id, mut event) = (record.stream.split_once('/').unwrap_or_default().1, AnyEvent::of(&record)?);
         let blobs = event.payload()?.blobs().into_iter().chain(event.images());
-        if living.contains(id) && dead_through.get(&record.stream).is_none_or(|&through| record.seq > through)
+        if let AnyEvent::Server(own) = &mut event {
+            let is_dead =
+                |caller: &str| disposed_at.get(caller).is_some_and(|&position| record.position < position);
+            let is_kept = !unused_servers.contains(id);
+            if !is_kept || redactions.entry(id.to_owned()).or_default().redact(own, record.seq, is_dead) {
+                dead_blobs.extend(blobs);
+                purged.events_removed += 1;
+            } else {
+                living_blobs.extend(blobs);
+                purged.events_kept += 1;
+            }
+            if !is_kept {
+                continue;
+            }
+        } else if living.contains(id)
+            && dead_through.get(&record.stream).is_none_or(|&through| record.seq > through)
         {
             living_blobs.extend(blobs);
             purged.events_kept += 1;
@@ -56,7 +74,7 @@ pub async fn purge(home: &Path, progress: Progress<'_>) -> Result<Purged, Error>
             purged.reused_names.insert(id.to_owned());
             event = match event {
                 AnyEvent::Session(_) => AnyEvent::Session(session::Event::Purged),
-                AnyEvent::Kernel(_) => AnyEvent::Kernel(kernel::Event::Purged),
+                AnyEvent::Kernel(_) | AnyEvent::Server(_) => AnyEvent::Kernel(kernel::Event::Purged),
             };
         }
         for id in event.images() {
@@ -79,6 +97,10 @@ pub async fn purge(home: &Path, progress: Progress<'_>) -> Result<Purged, Error>
         .filter(|id| !living.contains(*id))
         .try_for_each(|id| home.remove_files_of(id))
         .map_err(unremovable)?;
+    unused_servers
+        .iter()
+        .try_for_each(|id| ignore_missing(std::fs::remove_file(home.server_log(id))))
+        .map_err(unremovable)?;
     rewrite.commit().await?;
     std::fs::remove_dir_all(draft).map_err(unremovable)?;
     Ok(purged)
@@ -88,12 +110,23 @@ struct Survey {
     /// For each stream, the last event that belongs to a deleted session.
     dead_through: HashMap<String, u64>,
     living: HashSet<String>,
+    /// By session, the position at which its name was last given up.
+    disposed_at: HashMap<String, u64>,
+    /// Servers that only deleted sessions had, and that have no process.
+    unused_servers: HashSet<String>,
 }
 
 fn survey(journal: &Journal, purged: &mut Purged, progress: Progress<'_>) -> Result<Survey, Error> {
     let (mut dead_through, mut living, mut kernel_heads) = (HashMap::new(), HashSet::new(), HashMap::new());
+    let (mut disposed_at, mut joins) = (HashMap::new(), HashMap::<String, Vec<(String, u64)>>::new());
     for record in records(journal, progress) {
         let record = record?;
+        if let Some(server) = id_in::<Server>(&record.stream) {
+            if let mcp::Event::Joined { caller, .. } = record.decode()? {
+                joins.entry(server.to_owned()).or_default().push((caller, record.position));
+            }
+            continue;
+        }
         let Some(id) = id_in::<Session>(&record.stream).map(str::to_owned) else {
             kernel_heads.insert(record.stream, record.seq);
             continue;
@@ -109,11 +142,26 @@ fn survey(journal: &Journal, purged: &mut Purged, progress: Progress<'_>) -> Res
                 purged.sessions += 1;
                 purged.unfinished.remove(&id);
                 living.remove(&id);
+                disposed_at.insert(id, record.position);
             }
             _ => {}
         }
     }
-    Ok(Survey { dead_through, living })
+    let mut unused_servers = HashSet::new();
+    for (id, joins) in joins {
+        let is_dead = |(caller, position): &(String, u64)| {
+            Redaction::is_stand_in(caller) || disposed_at.get(caller) > Some(position)
+        };
+        if joins.iter().all(is_dead)
+            && Machine::<Server>::default()
+                .caught_up(journal, &stream_of::<Server>(&id))?
+                .state
+                .has_no_process()
+        {
+            unused_servers.insert(id);
+        }
+    }
+    Ok(Survey { dead_through, living, disposed_at, unused_servers })
 }
 
 fn is_blank(event: &AnyEvent) -> bool {

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Progress, copy_of};
 use crate::kernel::Kernel;
+use crate::mcp::Server;
 use crate::runtime::{Entity, Machine, id_in, index, stream_of};
 use crate::session::{Event, Session};
 use crate::{Error, ErrorKind, model};
@@ -37,6 +38,9 @@ pub async fn replay(home: &Path, session: Option<&str>, progress: Progress<'_>) 
         };
         let (events, snapshots) = match id_in::<Session>(stream) {
             Some(_) => replay_stream(&journal, stream, &mut check).await?,
+            None if id_in::<Server>(stream).is_some() => {
+                replay_stream::<Server>(&journal, stream, &mut |_, _, _| Ok(())).await?
+            }
             None => replay_stream::<Kernel>(&journal, stream, &mut |_, _, _| Ok(())).await?,
         };
         replayed.streams += 1;

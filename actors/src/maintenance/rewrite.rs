@@ -7,6 +7,7 @@ use relume_journal::{Append, Journal, Replacement};
 use crate::Error;
 use crate::any_event::AnyEvent;
 use crate::kernel::{self, Kernel};
+use crate::mcp::{self, Server};
 use crate::runtime::{Entity, Machine, blocking, id_in, index, now_ms};
 use crate::session::{self, Session};
 use crate::tree::INDEXERS;
@@ -63,6 +64,8 @@ impl Rewrite {
                 self.decide::<Session>(&stream, abandon).await?;
                 let hold = session::Command::Hold { reason: format!("{because} in the middle of this turn") };
                 paused.extend(self.decide::<Session>(&stream, hold).await?.then(|| id.to_owned()));
+            } else if id_in::<Server>(&stream).is_some() {
+                self.decide::<Server>(&stream, mcp::Command::Abandon).await?;
             } else {
                 let how = format!("was left behind when {because}");
                 self.decide::<Kernel>(&stream, kernel::Command::Abandon { how }).await?;
@@ -82,13 +85,12 @@ impl Rewrite {
     async fn decide<E: Entity>(&self, stream: &str, command: E::Command) -> Result<bool, Error> {
         let (journal, name) = (self.journal().clone(), stream.to_owned());
         let mut machine = blocking(move || Machine::<E>::default().caught_up(&journal, &name)).await??;
-        let (first_seq, now_ms) = (machine.seq + 1, now_ms());
-        let payloads = machine.advance(machine.state.decide(command, now_ms)?, now_ms)?;
-        if !payloads.is_empty() {
-            let append = payloads.into_iter().fold(Append::new(stream, first_seq, now_ms), Append::record);
-            self.journal().sync(self.journal().append(append).await?).await?;
-        }
-        Ok(machine.seq >= first_seq)
+        let now_ms = now_ms();
+        let Some(append) = machine.advance(machine.state.decide(command, now_ms)?, stream, now_ms)? else {
+            return Ok(false);
+        };
+        self.journal().sync(self.journal().append(append).await?).await?;
+        Ok(true)
     }
 
     async fn flush(&mut self) -> Result<(), Error> {

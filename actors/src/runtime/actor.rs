@@ -3,7 +3,7 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use ractor::{Actor, ActorProcessingErr, ActorRef};
-use relume_journal::{Append, Journal};
+use relume_journal::Journal;
 use tokio::sync::oneshot;
 
 use super::supervisor::Supervise;
@@ -224,15 +224,9 @@ impl<R: Runner> Loaded<R> {
 
     async fn record(&mut self, events: Vec<<R::Entity as Entity>::Event>, now_ms: u64) -> Result<(), Error> {
         let stream = stream_of::<R::Entity>(&self.seat.id);
-        let append = Append::new(&stream, self.machine.seq + 1, now_ms);
-        let payloads = self.machine.advance(events, now_ms)?;
-        if payloads.is_empty() {
-            return Ok(());
-        }
+        let Some(append) = self.machine.advance(events, &stream, now_ms)? else { return Ok(()) };
         let entries = index::entries_of(&self.machine.state, &self.seat.id)?;
-        let append = index::update(payloads.into_iter().fold(append, Append::record), &self.index, &entries);
-        let archived = index::archived(std::mem::take(&mut self.machine.archived), &stream);
-        let append = index::update(append, &index::Entries::new(), &archived);
+        let append = index::update(append, &self.index, &entries);
         self.position = self.seat.journal.append(self.machine.add_snapshot_if_due(append, &stream)?).await?;
         self.index = entries;
         self.seat.runner.appended(self.machine.seq, self.position);

@@ -1,4 +1,4 @@
-use relume_journal::{Journal, Payload, Record};
+use relume_journal::{Append, Journal, Payload, Record};
 
 use super::snapshot::EVENT_OVERHEAD_BYTES;
 use super::{Entity, Stamp, index};
@@ -12,8 +12,6 @@ pub struct Machine<E> {
     pub state: E,
     pub seq: u64,
     pub last_event_ms: u64,
-    /// What [`advance`](Self::advance) has archived, until it is taken to be appended.
-    pub(super) archived: index::Entries,
     pub(super) snapshot_bytes: usize,
     pub(super) bytes_since_snapshot: usize,
 }
@@ -46,21 +44,29 @@ impl<E: Entity> Machine<E> {
         }
     }
 
-    /// Applies `events` and all that follows from them, and returns what to append.
+    /// Applies `events` and all that follows from them, and returns the append of them and of what they archive.
     ///
     /// Applying comes first so that an event on which `apply` panics never reaches the journal.
-    pub fn advance(&mut self, mut events: Vec<E::Event>, now_ms: u64) -> Result<Vec<Payload>, Error> {
-        let mut payloads = Vec::new();
+    pub fn advance(
+        &mut self,
+        mut events: Vec<E::Event>,
+        stream: &str,
+        now_ms: u64,
+    ) -> Result<Option<Append>, Error> {
+        let (seq_before, mut archived) = (self.seq, index::Entries::new());
+        let mut append = Append::new(stream, self.seq + 1, now_ms);
         loop {
             for event in events {
-                self.archived.extend(self.state.archive(&event, self.seq + 1)?);
+                archived.extend(self.state.archive(&event, self.seq + 1)?);
                 let payload = Payload::encode(&event)?;
                 self.apply(event, now_ms, payload.size());
-                payloads.push(payload);
+                append = append.record(payload);
             }
             events = self.state.follow_on(now_ms);
             if events.is_empty() {
-                return Ok(payloads);
+                let append =
+                    index::update(append, &index::Entries::new(), &index::archived(archived, stream));
+                return Ok((self.seq > seq_before).then_some(append));
             }
         }
     }

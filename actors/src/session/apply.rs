@@ -2,10 +2,12 @@
 
 use std::collections::VecDeque;
 
+use super::servers::{Choice, Wish};
 use super::tools::{self, Action, Code};
 use super::{Call, Event, Input, Open, Pause, Queued, Session, Step, Turn};
 use crate::kernel::CellResult;
-use crate::model::{Item, Native, ToolCall, Usage, sound_arguments, sound_name};
+use crate::mcp::rpc::clipped;
+use crate::model::{Item, Native, ToolCall, Usage, arguments_object, sound_arguments, sound_name};
 use crate::runtime::Stamp;
 
 const TITLE_CHARACTERS: usize = 80;
@@ -25,10 +27,13 @@ pub fn apply(session: &mut Session, event: Event, stamp: Stamp) {
             };
             *session = Session::Open(Box::new(open));
         }
-        (Event::Deleted, _) => *session = Session::Disposing,
+        (Event::Deleted, _) => {
+            *session =
+                Session::Disposing(session.open().map(|open| open.servers.memberships()).unwrap_or_default())
+        }
         (Event::Disposed | Event::Purged, _) => *session = Session::Absent,
         (event, Session::Open(open)) => open.apply(event, stamp),
-        (_, Session::Absent | Session::Disposing) => {}
+        (_, Session::Absent | Session::Disposing(_)) => {}
     }
 }
 
@@ -36,7 +41,21 @@ impl Open {
     fn apply(&mut self, event: Event, stamp: Stamp) {
         match event {
             Event::Created { .. } | Event::Deleted | Event::Disposed | Event::Purged => {}
-            Event::Configured { model, approval } => {
+            Event::ServersChosen { .. }
+            | Event::ServerLeft { .. }
+            | Event::ServersOffered { .. }
+            | Event::ErrandAccepted { .. }
+            | Event::ErrandCancelled { .. }
+            | Event::ErrandEnded { .. }
+            | Event::ErrandsAbandoned
+            | Event::QuestionAsked { .. }
+            | Event::QuestionAnswered { .. }
+            | Event::QuestionClosed { .. } => self.servers.apply(event, stamp.seq),
+            Event::Configured { model, approval, mcp } => {
+                self.is_without_servers = !mcp;
+                if !mcp {
+                    self.servers.take_choice(Choice::default(), false, stamp.seq);
+                }
                 (self.model, self.approval, self.configured_seq, self.updated) =
                     (model, approval, stamp.seq, stamp);
             }
@@ -136,6 +155,9 @@ impl Open {
             Input::Cell { code, timeout_ms } => {
                 Ok(Action::Python(Code { source: code.clone(), timeout_ms: *timeout_ms }))
             }
+            Input::Tool { name, arguments } => arguments_object(arguments)
+                .and_then(|arguments| self.servers.call_for(Wish::tool(None, name, arguments)))
+                .map(Action::Server),
             Input::Message { .. } => {
                 let sound = ToolCall {
                     arguments: sound_arguments(&call.arguments),
@@ -150,7 +172,11 @@ impl Open {
                         native: None,
                     }),
                 }
-                tools::action_of(&call, self.context.as_ref().map_or(&[], |context| &context.tools))
+                tools::action_of(
+                    &call,
+                    self.context.as_ref().map_or(&[], |context| &context.tools),
+                    &self.servers,
+                )
             }
         };
         let call = Call { seq, time_ms, id: call.id, action };
@@ -164,16 +190,12 @@ impl Open {
         let Some(Turn { step: Step::Calling(calls), first, .. }) = &mut self.turn else { return };
         let Some(call) = calls.pop_front() else { return };
         let shown = if text.trim().is_empty() { "(no output)" } else { &text };
-        match &first.input {
+        let deed = match &first.input {
             Input::Cell { code, .. } => {
-                let cut = code
-                    .char_indices()
-                    .nth(TOLD_CODE_CHARACTERS)
-                    .map(|(end, _)| format!("{}[...]", &code[..end]));
-                let code = cut.as_ref().unwrap_or(code);
-                let told = format!("The user ran this cell in your kernel:\n{code}\nIts output:\n{shown}");
-                self.notice(&told);
-                self.go_to(Step::Answered { output: text, error });
+                format!("ran this cell in your kernel:\n{}", clipped(code, TOLD_CODE_CHARACTERS))
+            }
+            Input::Tool { name, arguments } => {
+                format!("called {name} with:\n{}", clipped(arguments, TOLD_CODE_CHARACTERS))
             }
             Input::Message { .. } => {
                 let (text, is_error) = (shown.to_owned(), error.is_some());
@@ -181,8 +203,11 @@ impl Open {
                 if calls.is_empty() {
                     self.go_to(Step::Thinking);
                 }
+                return;
             }
-        }
+        };
+        self.notice(&format!("The user {deed}\nIts output:\n{shown}"));
+        self.go_to(Step::Answered { output: text, error });
     }
 
     fn drop_reasoning(&mut self) {

@@ -1,9 +1,12 @@
 //! Which events a command causes, and which follow from the state alone.
 
+use super::servers::{Choice, Offering};
 use super::tools::Action;
-use super::{Call, Command, Event, FailureCode, Input, Open, Outcome, Session, Step, Turn, retry, tools};
+use super::{
+    Call, Command, Event, FailureCode, Input, Open, Outcome, Session, Step, Turn, Work, retry, tools,
+};
 use crate::kernel::{CellResult, Loss};
-use crate::model::{self, Context, Delta, Reply, Usage};
+use crate::model::{self, Context, Delta, Reply, ToolCall, Usage};
 use crate::{Error, ErrorKind};
 
 const MAX_QUEUED_INPUTS: usize = 256;
@@ -12,16 +15,20 @@ pub fn decide(session: &Session, command: Command, now_ms: u64) -> Result<Vec<Ev
     match (session, command) {
         (Session::Open(open), command) => open.decide(command, now_ms),
         (Session::Absent, Command::Create { workspace }) => Ok(vec![Event::Created { workspace }]),
-        (Session::Disposing, Command::Create { .. }) => {
+        (Session::Disposing(_), Command::Create { .. }) => {
             Err(Error::new(ErrorKind::Busy, "a session of that id is being deleted; try again"))
         }
-        (Session::Disposing, Command::Disposed) => Ok(vec![Event::Disposed]),
+        (Session::Disposing(_), Command::Disposed) => Ok(vec![Event::Disposed]),
         (
             _,
-            Command::Configure { .. } | Command::Submit { .. } | Command::Interrupt { .. } | Command::Resume,
+            Command::Configure { .. }
+            | Command::Submit { .. }
+            | Command::Interrupt { .. }
+            | Command::Resume
+            | Command::Answer { .. },
         )
         | (Session::Absent, Command::Delete) => Err(absent()),
-        (Session::Absent | Session::Disposing, _) => Ok(Vec::new()),
+        (Session::Absent | Session::Disposing(_), _) => Ok(Vec::new()),
     }
 }
 
@@ -51,8 +58,29 @@ impl Open {
             Command::Configure { version, .. } if version != self.configured_seq => {
                 return Err(Error::new(ErrorKind::Stale, "the configuration has changed since it was read"));
             }
-            Command::Configure { model, approval, .. } => (model != self.model || approval != self.approval)
-                .then(|| vec![Event::Configured { model, approval }]),
+            Command::Configure { model, approval, mcp, .. } => {
+                let is_new =
+                    (&model, approval, mcp) != (&self.model, self.approval, !self.is_without_servers);
+                is_new.then(|| vec![Event::Configured { model, approval, mcp }])
+            }
+            Command::ChooseServers { choice, relists } => {
+                let is_new = choice != self.servers.choice() || (relists && choice != Choice::default());
+                (is_new && !self.is_without_servers).then(|| vec![Event::ServersChosen { choice, relists }])
+            }
+            Command::ServerLeft { server, since } => self
+                .server_work()
+                .contains(&Work::Leave { server: server.clone(), since })
+                .then(|| vec![Event::ServerLeft { server }]),
+            Command::Asks(asks) => Some(self.servers.errands.hear(asks)),
+            Command::ErrandEnded { errand } => {
+                self.servers.errands.get(errand).map(|_| vec![Event::ErrandEnded { errand }])
+            }
+            Command::Questions { server, open } => {
+                let name =
+                    self.servers.member(&server).map_or(&server, |member| &member.chosen.identity.name);
+                Some(self.servers.questions.hear(&server, name, open))
+            }
+            Command::Answer { question, answer } => return self.servers.questions.answer(&question, answer),
             Command::Submit { id, input, forgot_at } => return self.submit(id, input, forgot_at),
             Command::Interrupt { input } => return self.interrupt(input),
             Command::Resume => {
@@ -78,7 +106,7 @@ impl Open {
             }
             Command::Hold { reason } => {
                 let is_lone_cell =
-                    |turn: &Turn| turn.is_cell() && turn.call().is_some() && self.queue.is_empty();
+                    |turn: &Turn| turn.needs_no_model() && turn.call().is_some() && self.queue.is_empty();
                 let is_held = |turn: &Turn| turn.paused.as_ref().is_some_and(|pause| pause.is_held);
                 self.turn
                     .as_ref()
@@ -135,7 +163,8 @@ impl Open {
     /// The user's cells that had not begun count too, since the original may have gone on to run them.
     fn abandon_calls(&self, error: String) -> Vec<Event> {
         let preparing = self.turn.iter().filter(|turn| turn.step == Step::Preparing).map(|turn| &turn.first);
-        let cells = preparing.chain(&self.queue).filter(|queued| matches!(queued.input, Input::Cell { .. }));
+        let cells =
+            preparing.chain(&self.queue).filter(|queued| !matches!(queued.input, Input::Message { .. }));
         let mut events: Vec<_> = cells
             .map(|cell| Event::TurnEnded {
                 inputs: vec![cell.id.clone()],
@@ -149,10 +178,16 @@ impl Open {
                 calls.iter().map(|call| call.finished(CellResult::default().failed(error.clone(), ""))),
             );
         }
+        events.extend(
+            (self.servers.errands != Default::default() || self.servers.questions != Default::default())
+                .then_some(Event::ErrandsAbandoned),
+        );
         events
     }
 
-    fn begin(&self, turn: &Turn, context: Option<Context>, loss: Option<Loss>) -> Vec<Event> {
+    fn begin(&self, turn: &Turn, context: Option<(Context, Offering)>, loss: Option<Loss>) -> Vec<Event> {
+        let (context, offering) = context.unzip();
+        let offered = offering.map(|offering| self.servers.offer(offering, self.context.is_none()));
         let changed =
             context.filter(|context| Some(context) != self.context.as_ref()).map(Event::ContextChanged);
         let loss = loss.map(|Loss { seq, text }| Event::KernelLossTold { through: seq, text });
@@ -161,9 +196,21 @@ impl Open {
                 let call = tools::python_call(format!("cell_{}", turn.seq), code, *timeout_ms);
                 Some(Event::ToolCalled { call, input: Some(turn.first.id.clone()) })
             }
+            Input::Tool { name, arguments } => {
+                let call = ToolCall {
+                    id: format!("call_{}", turn.seq),
+                    name: name.clone(),
+                    arguments: arguments.clone(),
+                };
+                Some(Event::ToolCalled { call, input: Some(turn.first.id.clone()) })
+            }
             Input::Message { .. } => None,
         };
-        [changed, loss, turn.opening(), cell].into_iter().flatten().collect()
+        offered
+            .into_iter()
+            .flatten()
+            .chain([changed, loss, turn.opening(), cell].into_iter().flatten())
+            .collect()
     }
 
     pub(super) fn follow_on(&self) -> Vec<Event> {
@@ -181,7 +228,7 @@ impl Open {
                 Input::Message { text, steer: true } => {
                     Some(Event::UserSaid { input: queued.id.clone(), text: text.clone() })
                 }
-                Input::Message { .. } | Input::Cell { .. } => None,
+                Input::Message { .. } | Input::Cell { .. } | Input::Tool { .. } => None,
             });
             Some(said.collect::<Vec<_>>()).filter(|said| !said.is_empty())
         };
@@ -200,7 +247,7 @@ impl Open {
                 )]
             }
             Step::Answered { output, error: None } => steering()
-                .filter(|_| !turn.is_cell())
+                .filter(|_| !turn.needs_no_model())
                 .unwrap_or_else(|| vec![turn.end(Outcome::Completed, Some(output.clone()))]),
         }
     }
@@ -236,7 +283,7 @@ impl Turn {
             Input::Message { text, .. } => {
                 Some(Event::UserSaid { input: self.first.id.clone(), text: text.clone() })
             }
-            Input::Cell { .. } => None,
+            Input::Cell { .. } | Input::Tool { .. } => None,
         }
     }
 
@@ -254,14 +301,14 @@ impl Turn {
                 }
                 false => CellResult::not_run("the user interrupted the turn before it"),
             },
-            Ok(Action::Python(_) | Action::Host { .. }) => return None,
+            Ok(Action::Python(_) | Action::Host { .. } | Action::Server(_)) => return None,
         };
         Some(call.finished(result))
     }
 
     fn end_interrupted(&self, output: Option<String>) -> Vec<Event> {
         let notice = Event::Noticed { text: "The user interrupted the turn.".into(), for_model: true };
-        (!self.is_cell())
+        (!self.needs_no_model())
             .then_some(notice)
             .into_iter()
             .chain([self.end(Outcome::Interrupted, output)])

@@ -1,7 +1,10 @@
 //! What a `session/ID` stream holds. These types are stored: add variants at the end, and change nothing else.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
+use super::servers::{Choice, Offer};
 use crate::kernel::CellResult;
 use crate::model::{Context, Delta, ToolCall, Usage};
 
@@ -14,6 +17,7 @@ pub enum Event {
     Configured {
         model: Option<String>,
         approval: Option<Approval>,
+        mcp: bool,
     },
     InputAccepted {
         id: String,
@@ -50,7 +54,7 @@ pub enum Event {
         native: Option<String>,
         usage: Usage,
     },
-    /// With `input`, the call is a cell that the user typed.
+    /// With `input`, the call is one that the user typed.
     ToolCalled {
         call: ToolCall,
         input: Option<String>,
@@ -94,13 +98,63 @@ pub enum Event {
     },
     /// Stands where an event of a deleted session was, so that a later one of the same name keeps its numbers.
     Purged,
+    /// With `relists`, the session joins even its old servers anew, and so they list their tools again.
+    ServersChosen {
+        choice: Choice,
+        relists: bool,
+    },
+    ServerLeft {
+        server: String,
+    },
+    ServersOffered {
+        offers: Vec<Offer>,
+    },
+    /// `ask` is the number of the kernel's event.
+    ErrandAccepted {
+        ask: u64,
+        request: Arc<str>,
+    },
+    ErrandCancelled {
+        ask: u64,
+    },
+    /// The kernel's stream has the answer.
+    ErrandEnded {
+        errand: u64,
+    },
+    ErrandsAbandoned,
+    /// `server` is an id, and `number` that of the event in its stream.
+    QuestionAsked {
+        server: String,
+        name: String,
+        number: u64,
+        params: String,
+    },
+    QuestionAnswered {
+        question: u64,
+        answer: String,
+    },
+    /// The server has its answer, or no longer wants one.
+    QuestionClosed {
+        question: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Input {
-    Message { text: String, steer: bool },
-    Cell { code: String, timeout_ms: Option<u64> },
+    Message {
+        text: String,
+        steer: bool,
+    },
+    Cell {
+        code: String,
+        timeout_ms: Option<u64>,
+    },
+    /// `name` is `server/tool`, and `arguments` a JSON object.
+    Tool {
+        name: String,
+        arguments: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -121,7 +175,7 @@ pub enum FailureCode {
     Configuration,
     /// The provider refused, or could not be reached.
     Provider,
-    /// The user's cell raised, timed out or lost its kernel.
+    /// The user's cell raised, timed out or lost its kernel, or the user's call to a tool failed.
     Cell,
 }
 

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::view::timestamp;
 use super::{Event, FailureCode, Outcome, tools};
+use crate::Question;
 use crate::runtime::Stamp;
 
 /// One thing that happened in a session.
@@ -96,9 +97,9 @@ pub(crate) fn item_of(event: Event, stamp: Stamp) -> Option<HistoryItem> {
             ..item(ItemKind::Assistant, text)
         },
         Event::ToolCalled { call, input } => {
-            let text = match tools::action_of(&call, &[]) {
+            let text = match tools::action_of(&call, &[], &Default::default()) {
                 Ok(tools::Action::Python(code)) => code.source,
-                Ok(tools::Action::Host { .. }) | Err(_) => call.arguments.clone(),
+                Ok(tools::Action::Host { .. } | tools::Action::Server(_)) | Err(_) => call.arguments.clone(),
             };
             let (tool, arguments) = (Some(call.name), Some(call.arguments));
             HistoryItem { input, call: Some(stamp.seq), tool, arguments, ..item(ItemKind::ToolCall, text) }
@@ -116,6 +117,10 @@ pub(crate) fn item_of(event: Event, stamp: Stamp) -> Option<HistoryItem> {
             }
         }
         Event::Noticed { text, .. } | Event::KernelLossTold { text, .. } => notice(text),
+        Event::QuestionAsked { name, params, .. } => {
+            notice(format!("The MCP server {name} asks: {}", Question::of(stamp.seq, &name, &params).message))
+        }
+        Event::QuestionAnswered { question: _, answer } => notice(format!("The answer: {answer}")),
         Event::RetryScheduled { error, delay_ms } => {
             notice(format!("Trying again in {:.1} s. {error}", delay_ms as f64 / 1e3))
         }
@@ -141,6 +146,14 @@ pub(crate) fn item_of(event: Event, stamp: Stamp) -> Option<HistoryItem> {
         | Event::Held { .. }
         | Event::HostCallStarted { .. }
         | Event::Purged
+        | Event::ServersChosen { .. }
+        | Event::ServerLeft { .. }
+        | Event::ServersOffered { .. }
+        | Event::ErrandAccepted { .. }
+        | Event::ErrandCancelled { .. }
+        | Event::ErrandEnded { .. }
+        | Event::ErrandsAbandoned
+        | Event::QuestionClosed { .. }
         | Event::Disposed => return None,
     })
 }

@@ -73,6 +73,7 @@ fn digest(input: &Input) -> BlobId {
     let (head, text) = match input {
         Input::Message { text, steer } => (format!("message {steer}"), text),
         Input::Cell { code, timeout_ms } => (format!("cell {}", timeout_ms.unwrap_or_default()), code),
+        Input::Tool { name, arguments } => (format!("tool {name:?}"), arguments),
     };
     BlobId::of(format!("{head}\n{text}").as_bytes())
 }

@@ -1,7 +1,8 @@
 //! A session: a queue of inputs, and at most one turn.
 //!
 //! A turn on a message goes `Preparing`, then round `Thinking`, `Requesting` and `Calling` for as long as
-//! the model calls tools, and ends from `Answered`. A turn on a cell goes from `Preparing` to `Calling`.
+//! the model calls tools, and ends from `Answered`. A turn on the user's own cell or call
+//! goes from `Preparing` to `Calling`.
 //!
 //! [`event`] is what is stored, [`decide`] makes events, [`apply`] folds them, and only [`runner`] does I/O.
 
@@ -10,9 +11,11 @@ mod decide;
 mod event;
 pub mod history;
 mod inputs;
+mod preparation;
 mod prompt;
 mod retry;
 mod runner;
+pub mod servers;
 mod tools;
 pub mod view;
 
@@ -25,15 +28,16 @@ pub use event::{Approval, Event, FailureCode, Input, Outcome};
 pub use inputs::Accepted;
 pub use prompt::check_workspace;
 pub use runner::SessionRunner;
-pub use tools::PYTHON;
+pub use tools::{PYTHON, catalogue};
 pub use view::Summary;
 
 use self::inputs::Inputs;
+use self::servers::{Choice, Offering, Servers};
 use self::tools::Action;
-use crate::Error;
-use crate::kernel::{self, Cell, CellResult, Loss};
+use crate::kernel::{self, Ask, Cell, CellResult, Loss};
 use crate::model::{Context, Failure, Item, Reply, Usage};
 use crate::runtime::{Entity, Stamp, index};
+use crate::{Answer, Error};
 
 /// A name can be used again after a deletion. The stream goes on, so no number in it comes twice.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,8 +45,8 @@ pub enum Session {
     #[default]
     Absent,
     Open(Box<Open>),
-    /// Deleted, with its kernel and files still to be removed.
-    Disposing,
+    /// Deleted, with its kernel and files still to be removed, and these servers to be left.
+    Disposing(Vec<(String, u64)>),
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -54,7 +58,9 @@ pub struct Open {
     title: Option<String>,
     model: Option<String>,
     approval: Option<Approval>,
+    is_without_servers: bool,
     configured_seq: u64,
+    pub servers: Servers,
     inputs: Inputs,
     queue: VecDeque<Queued>,
     turn: Option<Turn>,
@@ -136,6 +142,7 @@ pub enum Command {
     Configure {
         model: Option<String>,
         approval: Option<Approval>,
+        mcp: bool,
         version: u64,
     },
     /// Refused as stale unless the sender has looked for `id` in the archive since `forgot_at`.
@@ -158,10 +165,20 @@ pub enum Command {
     AbandonCalls {
         why: String,
     },
+    ChooseServers {
+        choice: Choice,
+        relists: bool,
+    },
+    Answer {
+        question: String,
+        answer: Answer,
+    },
+    /// All that the kernel is waiting for.
+    Asks(Vec<Ask>),
     // The rest are the reports of tasks. Each names what it answers, so a late one changes nothing.
     Prepared {
         turn: u64,
-        context: Option<Context>,
+        context: Option<(Context, Offering)>,
         loss: Option<Loss>,
     },
     CannotPrepare {
@@ -190,13 +207,26 @@ pub enum Command {
         call: u64,
         result: CellResult,
     },
+    ErrandEnded {
+        errand: u64,
+    },
+    Questions {
+        server: String,
+        open: Vec<(u64, String)>,
+    },
+    ServerLeft {
+        server: String,
+        since: u64,
+    },
     Disposed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Work {
+    /// It begins again if the session's servers change.
     Prepare {
         turn: u64,
+        chosen_seq: u64,
     },
     /// Send the recorded request once the time has come. That time is the retry's journaled timer.
     Request {
@@ -210,6 +240,24 @@ pub enum Work {
     },
     CallHost {
         call: u64,
+    },
+    CallServer {
+        call: u64,
+        cancel: bool,
+    },
+    Errand {
+        errand: u64,
+        cancel: bool,
+    },
+    WatchQuestions {
+        server: String,
+    },
+    Answer {
+        question: u64,
+    },
+    Leave {
+        server: String,
+        since: u64,
     },
     AwaitSettings {
         turn: u64,
@@ -238,8 +286,13 @@ impl Entity for Session {
     fn pending(&self) -> Vec<Work> {
         match self {
             Self::Absent => Vec::new(),
-            Self::Open(open) => open.turn.iter().filter_map(Turn::work).collect(),
-            Self::Disposing => vec![Work::Dispose],
+            Self::Open(open) => open
+                .turn
+                .iter()
+                .filter_map(|turn| turn.work(open.servers.chosen_seq))
+                .chain(open.server_work())
+                .collect(),
+            Self::Disposing(_) => vec![Work::Dispose],
         }
     }
 
@@ -261,7 +314,7 @@ impl Session {
     pub fn open(&self) -> Option<&Open> {
         match self {
             Self::Open(open) => Some(open),
-            Self::Absent | Self::Disposing => None,
+            Self::Absent | Self::Disposing(_) => None,
         }
     }
 }
@@ -293,17 +346,20 @@ impl Open {
 }
 
 impl Turn {
-    fn work(&self) -> Option<Work> {
+    fn work(&self, chosen_seq: u64) -> Option<Work> {
         if let Some(pause) = &self.paused {
             return (!pause.is_held).then_some(Work::AwaitSettings { turn: self.seq });
         }
         match self.step {
-            Step::Preparing => Some(Work::Prepare { turn: self.seq }),
+            Step::Preparing => Some(Work::Prepare { turn: self.seq, chosen_seq }),
             Step::Requesting { request, failures, not_before_ms } => {
                 Some(Work::Request { request, failures, not_before_ms })
             }
             Step::Calling(_) => self.call().map(|call| match call.action {
                 Ok(Action::Host { .. }) => Work::CallHost { call: call.seq },
+                Ok(Action::Server(_)) => {
+                    Work::CallServer { call: call.seq, cancel: self.interrupted_call.is_some() }
+                }
                 Ok(Action::Python(_)) | Err(_) => {
                     Work::RunCell { call: call.seq, interrupt: self.interrupted_call.is_some() }
                 }
@@ -320,8 +376,9 @@ impl Turn {
         }
     }
 
-    fn is_cell(&self) -> bool {
-        matches!(self.first.input, Input::Cell { .. })
+    /// A cell or a call that the user typed.
+    fn needs_no_model(&self) -> bool {
+        !matches!(self.first.input, Input::Message { .. })
     }
 
     fn inputs(&self) -> impl Iterator<Item = &String> {

@@ -4,38 +4,54 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::preparation::Preparation;
 use super::tools::Action;
-use super::{Command, Open, Session, Step, Turn, Work, prompt, tools};
+use super::{Command, Session, Step, Work};
 use crate::kernel::{self, CellResult, Kernel};
 use crate::live::Signal;
-use crate::model::{Context, Model, Route};
+use crate::mcp::Server;
+use crate::model::{self, Model, Route};
 use crate::runtime::{Entities, Reporter, Runner, Task, now_ms};
 use crate::services::Services;
 use crate::{Error, ErrorKind, ToolCall};
 
 #[derive(Clone)]
 pub struct SessionRunner {
-    id: String,
-    services: Arc<Services>,
-    kernels: Entities<Kernel>,
+    pub(super) id: String,
+    pub(super) services: Arc<Services>,
+    pub(super) kernels: Entities<Kernel>,
+    pub(super) servers: Entities<Server>,
 }
 
 impl Runner for SessionRunner {
     type Entity = Session;
-    type Shared = (Arc<Services>, Entities<Kernel>);
+    type Shared = (Arc<Services>, Entities<Kernel>, Entities<Server>);
 
-    fn new((services, kernels): &Self::Shared, id: &str) -> Self {
-        Self { id: id.to_owned(), services: services.clone(), kernels: kernels.clone() }
+    fn new(shared: &Self::Shared, id: &str) -> Self {
+        let (services, kernels, servers) = shared.clone();
+        Self { id: id.to_owned(), services, kernels, servers }
     }
 
     fn start(&self, work: Work, session: &Session, reporter: Reporter<Session>) -> Task {
         let runner = self.clone();
-        let Some((open, turn)) = session.open().and_then(|open| Some((open, open.turn.as_ref()?))) else {
-            return Box::pin(runner.dispose(reporter));
+        let (open, work) = match (session, work) {
+            (Session::Open(open), work) => (open, work),
+            (Session::Disposing(servers), _) => return Box::pin(runner.dispose(servers.clone(), reporter)),
+            (Session::Absent, _) => return Box::pin(async { Ok(()) }),
         };
-        match work {
-            Work::Prepare { .. } => Box::pin(runner.prepare(Preparation::of(open, turn), reporter)),
-            Work::Request { request, failures, not_before_ms } => {
+        match (work, &open.turn) {
+            (Work::Errand { errand, cancel }, _) => runner.run_errand(open, errand, cancel, reporter),
+            (Work::WatchQuestions { server }, _) => runner.watch_questions(open, server, reporter),
+            (Work::Answer { question }, _) => runner.pass_answer(open, question),
+            (Work::Leave { server, since }, _) => Box::pin(async move {
+                runner.leave(&server, since).await?;
+                reporter.report(Command::ServerLeft { server, since }).await.map(drop)
+            }),
+            (Work::Prepare { .. }, Some(turn)) => {
+                Box::pin(runner.prepare(Preparation::of(open, turn), reporter))
+            }
+            (Work::CallServer { call, cancel }, _) => runner.call_server(open, call, cancel, reporter),
+            (Work::Request { request, failures, not_before_ms }, Some(turn)) => {
                 let model = open.context.as_ref().map(|context| context.model.clone());
                 let attempt = Attempt {
                     turn: turn.seq,
@@ -47,22 +63,22 @@ impl Runner for SessionRunner {
                 };
                 self.beating(runner.request(attempt, reporter))
             }
-            Work::RunCell { call, .. } => {
+            (Work::RunCell { call, .. }, _) => {
                 let run = open.kernel_command(&self.id);
                 self.beating(runner.run_cell(call, run, reporter))
             }
-            Work::CallHost { call } => {
+            (Work::CallHost { call }, Some(turn)) => {
                 let action = turn.call().and_then(|call| call.action.clone().ok());
                 // With the time, since a salvage or an older backup can bring a number round again.
                 let id = format!("{}-{}-{call}", self.id, turn.call().map_or(0, |call| call.time_ms));
                 self.beating(runner.call_host(call, id, open.workspace.clone().into(), action, reporter))
             }
-            Work::AwaitSettings { .. } => {
+            (Work::AwaitSettings { .. }, Some(turn)) => {
                 let in_use = open.context.as_ref().map(|context| context.model.full_name());
                 let model = if turn.step == Step::Preparing { open.model.clone() } else { in_use };
                 Box::pin(runner.await_settings(model, reporter))
             }
-            Work::Dispose => Box::pin(runner.dispose(reporter)),
+            (Work::Dispose, _) | (_, None) => Box::pin(async { Ok(()) }),
         }
     }
 
@@ -82,36 +98,6 @@ impl Runner for SessionRunner {
     }
 }
 
-struct Preparation {
-    turn: u64,
-    is_cell: bool,
-    accepted_ms: u64,
-    created_ms: u64,
-    workspace: PathBuf,
-    model: Option<String>,
-    losses_told_through: u64,
-}
-
-impl Preparation {
-    fn of(open: &Open, turn: &Turn) -> Self {
-        Self {
-            turn: turn.seq,
-            is_cell: turn.is_cell(),
-            accepted_ms: turn.first.accepted_ms,
-            created_ms: open.created.time_ms,
-            workspace: open.workspace.clone().into(),
-            model: open.model.clone(),
-            losses_told_through: open.losses_told_through,
-        }
-    }
-}
-
-/// Why a turn cannot begin, and what that does to it.
-enum Obstacle {
-    Fails(Error),
-    Pauses(Error),
-}
-
 struct Attempt {
     turn: u64,
     request: u64,
@@ -123,51 +109,11 @@ struct Attempt {
 
 impl SessionRunner {
     /// For work that may outlast the pause's limit with no event.
-    fn beating(&self, work: impl Future<Output = Result<(), Error>> + Send + 'static) -> Task {
+    pub(super) fn beating(&self, work: impl Future<Output = Result<(), Error>> + Send + 'static) -> Task {
         let services = self.services.clone();
         Box::pin(
             async move { services.downtime.during(services.settings_or_default().pause_after, work).await },
         )
-    }
-
-    async fn prepare(self, preparation: Preparation, reporter: Reporter<Session>) -> Result<(), Error> {
-        let Preparation { turn, losses_told_through, .. } = preparation;
-        let command = match self.context_for(&preparation) {
-            Err(Obstacle::Fails(error)) => Command::CannotPrepare { turn, reason: error.to_string() },
-            Err(Obstacle::Pauses(error)) => Command::Pause { turn, reason: error.to_string() },
-            Ok(context) => {
-                let loss = self
-                    .kernels
-                    .until(&self.id, move |kernel| Some(kernel.loss_after(losses_told_through).cloned()));
-                // A kernel that cannot be asked says why in the result of the first cell.
-                Command::Prepared { turn, context, loss: loss.await.ok().and_then(|(loss, _)| loss) }
-            }
-        };
-        reporter.report(command).await.map(drop)
-    }
-
-    fn context_for(&self, preparation: &Preparation) -> Result<Option<Context>, Obstacle> {
-        let workspace = &preparation.workspace;
-        let settings = self.services.settings().map_err(Obstacle::Fails)?;
-        prompt::check_workspace(workspace).map_err(Obstacle::Fails)?;
-        if preparation.is_cell {
-            return Ok(None);
-        }
-        let resolved =
-            self.services.resolve(&settings, &self.id, preparation.model.as_deref()).map_err(|error| {
-                // The key may have been in a client's environment, which a restart forgets.
-                match preparation.accepted_ms < self.services.downtime.started_ms {
-                    true => Obstacle::Pauses(error),
-                    false => Obstacle::Fails(error),
-                }
-            })?;
-        let session = blake3::hash(format!("{} {}", self.id, preparation.created_ms).as_bytes());
-        Ok(Some(Context {
-            model: resolved.model,
-            instructions: prompt::instructions(workspace).map_err(Obstacle::Fails)?,
-            tools: tools::catalogue(&self.services.tools),
-            cache_key: session.to_hex()[..32].to_owned(),
-        }))
     }
 
     async fn request(self, attempt: Attempt, reporter: Reporter<Session>) -> Result<(), Error> {
@@ -197,23 +143,25 @@ impl SessionRunner {
 
         let mut abandoned = DiscardUnlessKept(Some(&self));
         let show = |chunk| self.services.live.publish(&self.id, Signal::Chunk { since: reporter.seq, chunk });
-        let command =
-            match self.services.client.send(&resolved.route, request, body, &reporter.journal, show).await {
-                Ok(reply) => {
-                    abandoned.0 = None;
-                    Command::Replied { request, reply }
-                }
-                Err(failure) => {
-                    tracing::warn!(
-                        session = self.id,
-                        request,
-                        failures,
-                        failure.message,
-                        "a model request failed"
-                    );
-                    Command::RequestFailed { request, failures, failure, max_retries: resolved.max_retries }
-                }
-            };
+        let command = match model::Client(self.services.clients.clone())
+            .send(&resolved.route, request, body, &reporter.journal, show)
+            .await
+        {
+            Ok(reply) => {
+                abandoned.0 = None;
+                Command::Replied { request, reply }
+            }
+            Err(failure) => {
+                tracing::warn!(
+                    session = self.id,
+                    request,
+                    failures,
+                    failure.message,
+                    "a model request failed"
+                );
+                Command::RequestFailed { request, failures, failure, max_retries: resolved.max_retries }
+            }
+        };
         drop(abandoned);
         reporter.report(command).await.map(drop)
     }
@@ -287,8 +235,11 @@ impl SessionRunner {
         reporter.report(Command::Resume).await.map(drop)
     }
 
-    async fn dispose(self, reporter: Reporter<Session>) -> Result<(), Error> {
+    async fn dispose(self, servers: Vec<(String, u64)>, reporter: Reporter<Session>) -> Result<(), Error> {
         reporter.durable().await?;
+        for (server, since) in servers {
+            self.leave(&server, since).await?;
+        }
         // The first stops the process, and the second drops what its end left behind.
         for _ in 0..2 {
             self.kernels.tell(&self.id, kernel::Command::Forget).await?;

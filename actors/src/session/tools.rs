@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::servers::{BROWSE, ServerCall, Servers, Wish};
 use crate::model::{Tool, ToolCall, arguments_object};
 use crate::tool::HostTool;
 
@@ -26,6 +27,7 @@ pub enum Action {
         arguments: String,
         started: bool,
     },
+    Server(ServerCall),
 }
 
 pub fn catalogue(hosts: &[HostTool]) -> Vec<Tool> {
@@ -62,7 +64,7 @@ pub fn python_call(id: String, code: &str, timeout_ms: Option<u64>) -> ToolCall 
 }
 
 /// What a call asks for, or its mistake in words that let the model mend it.
-pub fn action_of(call: &ToolCall, offered: &[Tool]) -> Result<Action, String> {
+pub fn action_of(call: &ToolCall, offered: &[Tool], servers: &Servers) -> Result<Action, String> {
     let quoted = |text: &str| text.chars().take(QUOTED_CHARACTERS).collect::<String>();
     if call.name != PYTHON && !offered.iter().any(|tool| tool.name == call.name) {
         let names: Vec<_> = offered.iter().map(|tool| tool.name.as_str()).collect();
@@ -74,6 +76,12 @@ pub fn action_of(call: &ToolCall, offered: &[Tool]) -> Result<Action, String> {
     }
     let mut arguments = arguments_object(&call.arguments)
         .map_err(|mistake| format!("{mistake}. They began: {}", quoted(&call.arguments)))?;
+    if let Some((server, tool)) = servers.meaning_of(&call.name) {
+        return servers.call_for(Wish::tool(Some(server), tool, arguments)).map(Action::Server);
+    }
+    if call.name == BROWSE {
+        return servers.call_for(Wish::of_model(arguments)?).map(Action::Server);
+    }
     if call.name != PYTHON {
         return Ok(Action::Host {
             name: call.name.clone(),

@@ -10,9 +10,10 @@ use super::tools::MAX_TIMEOUT_MS;
 use super::{Accepted, Approval, FailureCode, Open, Outcome, event};
 use crate::model::Usage;
 use crate::runtime::{Stamp, index};
-use crate::{Error, ErrorKind, kernel};
+use crate::{Error, ErrorKind, Question, kernel};
 
 const MAX_INPUT_BYTES: usize = 1 << 20;
+const MAX_TOOL_NAME_BYTES: usize = 1024;
 
 /// Something for a session to do. Inputs run one at a time, in the order that they were accepted.
 #[derive(Clone, Debug)]
@@ -35,8 +36,18 @@ impl Input {
         Self(event::Input::Cell { code: code.into(), timeout_ms })
     }
 
+    /// A call to the MCP tool `server/tool`. Like a cell, it needs no model.
+    pub fn tool(name: impl Into<String>, arguments: serde_json::Map<String, serde_json::Value>) -> Self {
+        Self(event::Input::Tool {
+            name: name.into(),
+            arguments: serde_json::Value::Object(arguments).to_string(),
+        })
+    }
+
     pub(crate) fn checked(self) -> Result<event::Input, Error> {
-        let (event::Input::Message { text, .. } | event::Input::Cell { code: text, .. }) = &self.0;
+        let (event::Input::Message { text, .. }
+        | event::Input::Cell { code: text, .. }
+        | event::Input::Tool { arguments: text, .. }) = &self.0;
         if text.len() > MAX_INPUT_BYTES {
             let problem = format!(
                 "an input may have {MAX_INPUT_BYTES} bytes, and this has {}; put it in a file",
@@ -51,6 +62,10 @@ impl Input {
             event::Input::Cell { timeout_ms: Some(ms), .. } if !(1..=MAX_TIMEOUT_MS).contains(ms) => {
                 Err(Error::new(ErrorKind::Invalid, format!("timeout_ms is from 1 to {MAX_TIMEOUT_MS}")))
             }
+            event::Input::Tool { name, .. } if name.len() > MAX_TOOL_NAME_BYTES => Err(Error::new(
+                ErrorKind::Invalid,
+                format!("a tool's name may have {MAX_TOOL_NAME_BYTES} bytes"),
+            )),
             _ => Ok(self.0),
         }
     }
@@ -80,6 +95,8 @@ pub struct SessionInfo {
     pub state: SessionState,
     /// Why it is paused, if it is.
     pub paused_because: Option<String>,
+    /// What its MCP servers are waiting to hear from the user.
+    pub questions: Vec<Question>,
     /// The start of its first message.
     pub title: Option<String>,
     /// The `provider/model` of its latest turn.
@@ -110,6 +127,8 @@ pub enum SessionState {
     Idle,
     /// A turn.
     Running,
+    /// It has a question for the user.
+    AwaitingApproval,
     /// Its turn cannot go on without the user.
     Paused,
 }
@@ -191,6 +210,8 @@ pub enum TurnState {
     Queued,
     /// It is in progress.
     Running,
+    /// Its session has a question for the user.
+    AwaitingApproval,
     /// It cannot go on without the user.
     Paused,
     /// It ended well.
@@ -217,6 +238,8 @@ pub struct Configuration {
     pub model: Option<String>,
     /// Whether tool calls need consent.
     pub approval: Option<Approval>,
+    /// Whether it has its MCP servers.
+    pub mcp: bool,
     /// Changes with each change, so that two clients cannot undo each other's.
     pub version: u64,
 }
@@ -224,9 +247,11 @@ pub struct Configuration {
 /// What the index holds for a session. It changes between turns, and not at each step.
 #[derive(Serialize, Deserialize)]
 pub struct Summary {
-    workspace: String,
+    pub(crate) workspace: String,
     state: SessionState,
     paused_because: Option<String>,
+    /// JSON.
+    questions: String,
     title: Option<String>,
     model: Option<String>,
     queued: usize,
@@ -246,14 +271,17 @@ impl Summary {
 
     pub(crate) fn of(open: &Open) -> Self {
         let paused_because = open.turn.as_ref().and_then(|turn| Some(turn.paused.as_ref()?.reason.clone()));
+        let questions = open.unanswered_questions();
         Self {
             workspace: open.workspace.clone(),
             state: match (&open.turn, &paused_because) {
+                (_, None) if !questions.is_empty() => SessionState::AwaitingApproval,
                 (None, _) => SessionState::Idle,
                 (Some(_), None) => SessionState::Running,
                 (Some(_), Some(_)) => SessionState::Paused,
             },
             paused_because,
+            questions: serde_json::json!(questions).to_string(),
             title: open.title.clone(),
             model: open.context.as_ref().map(|context| context.model.full_name()),
             queued: open.queue.len(),
@@ -263,6 +291,7 @@ impl Summary {
             configuration: Configuration {
                 model: open.model.clone(),
                 approval: open.approval,
+                mcp: !open.is_without_servers,
                 version: open.configured_seq,
             },
         }
@@ -288,6 +317,7 @@ impl Summary {
             workspace: self.workspace.into(),
             state: self.state,
             paused_because: self.paused_because,
+            questions: serde_json::from_str(&self.questions).unwrap_or_default(),
             title: self.title,
             model: self.model,
             kernel: KernelInfo { state: kernel_state, instance_id: kernel.instance, pid: kernel.pid },
@@ -308,7 +338,11 @@ impl Open {
             return Some(accepted);
         };
         let error = running.paused.as_ref().map(|pause| pause.reason.clone());
-        let state = if error.is_some() { TurnState::Paused } else { TurnState::Running };
+        let state = match error {
+            Some(_) => TurnState::Paused,
+            None if self.unanswered_questions().is_empty() => TurnState::Running,
+            None => TurnState::AwaitingApproval,
+        };
         Some(Turn { state, error, usage: running.usage.into(), ..accepted })
     }
 }

@@ -82,12 +82,11 @@ impl<E: Entity> Actor<E> {
 
     /// Returns the position that makes the command's effect durable.
     pub fn tell(&mut self, command: E::Command, queue: &mut Queue, now_ms: u64) -> Result<u64, Error> {
-        let append = Append::new(stream_of::<E>("s"), self.machine.seq + 1, now_ms);
-        let payloads = self.machine.advance(self.state().decide(command, now_ms)?, now_ms)?;
-        if !payloads.is_empty() {
-            queue.position += payloads.len() as u64;
+        let (seq_before, events) = (self.machine.seq, self.state().decide(command, now_ms)?);
+        if let Some(append) = self.machine.advance(events, &stream_of::<E>("s"), now_ms)? {
+            queue.position += self.machine.seq - seq_before;
             self.position = queue.position;
-            queue.appends.push_back(payloads.into_iter().fold(append, Append::record));
+            queue.appends.push_back(append);
         }
         Ok(self.position)
     }

@@ -1,5 +1,6 @@
+use std::collections::BTreeMap;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use relume_journal::Journal;
@@ -11,15 +12,16 @@ use crate::downtime::Downtime;
 use crate::home::Home;
 use crate::model::HostProvider;
 use crate::runtime::blocking;
-use crate::services::{LoadSettings, Services};
+use crate::services::{AdjustServers, LoadSettings, Services};
 use crate::tool::HostTool;
-use crate::{Environment, Error, ErrorKind, ModelProvider, Settings, Tool, ToolDefinition};
+use crate::{Environment, Error, ErrorKind, McpServer, ModelProvider, Settings, Tool, ToolDefinition};
 
 /// Sets up a [`Tree`]. Made by [`Tree::builder`].
 #[must_use]
 pub struct TreeBuilder {
     home: PathBuf,
     load_settings: LoadSettings,
+    adjust_servers: AdjustServers,
     keeper_executable: Option<PathBuf>,
     tools: Vec<HostTool>,
     providers: Vec<(String, HostProvider)>,
@@ -30,6 +32,7 @@ impl TreeBuilder {
         Self {
             home,
             load_settings: Box::new(|| Ok(Settings::default())),
+            adjust_servers: Box::new(|_, _| {}),
             keeper_executable: None,
             tools: Vec::new(),
             providers: Vec::new(),
@@ -39,6 +42,15 @@ impl TreeBuilder {
     /// Where the settings come from. `load` is called as each turn begins, and its error fails that turn.
     pub fn settings(self, load: impl Fn() -> Result<Settings, String> + Send + Sync + 'static) -> Self {
         Self { load_settings: Box::new(load), ..self }
+    }
+
+    /// Lets the host change [`Settings::mcp_servers`] for each workspace. `adjust` is called as each turn begins,
+    /// and as a server starts.
+    pub fn workspace_servers(
+        self,
+        adjust: impl Fn(&Path, &mut BTreeMap<String, McpServer>) + Send + Sync + 'static,
+    ) -> Self {
+        Self { adjust_servers: Box::new(adjust), ..self }
     }
 
     /// Offers the model a tool of the host's, beside `python`.
@@ -59,13 +71,13 @@ impl TreeBuilder {
         Self { keeper_executable: Some(path.into()), ..self }
     }
 
-    /// Opens the journal, attaches to the kernels that are running, and lets unfinished turns go on.
+    /// Opens the journal, attaches to the kernels and servers that are running, and lets unfinished turns go on.
     /// Fails if the tree could not start keepers.
     pub async fn open(self) -> Result<Tree, Error> {
         self.start(true).await
     }
 
-    /// Ends the kernels that an earlier tree left running in this folder, and lets no turn go on.
+    /// Ends the kernels and servers that an earlier tree left running in this folder, and lets no turn go on.
     pub async fn end_children(self) -> Result<(), Error> {
         self.start(false).await?.shut_down_with_children().await
     }
@@ -74,7 +86,7 @@ impl TreeBuilder {
         let mut taken = vec![crate::session::PYTHON];
         for ToolDefinition { name, schema, .. } in self.tools.iter().map(|tool| &tool.definition) {
             check_id(name)?;
-            let problem = if taken.contains(&name.as_str()) {
+            let problem = if taken.contains(&name.as_str()) || name.starts_with("mcp_") {
                 "has a name that is taken"
             } else if schema["type"] != "object" {
                 "needs a schema with \"type\": \"object\""
@@ -105,7 +117,9 @@ impl TreeBuilder {
             tools: self.tools,
             providers: self.providers,
             live: Default::default(),
-            client: Default::default(),
+            clients: Default::default(),
+            salt: Default::default(),
+            adjust_servers: self.adjust_servers,
             load_settings: self.load_settings,
             last_settings: Default::default(),
             fallback_environment: Environment::current(),

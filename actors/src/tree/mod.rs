@@ -2,22 +2,26 @@
 
 mod builder;
 mod root;
+mod servers;
 mod subscription;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures::Stream;
+use futures::future::join_all;
 use ractor::ActorRef;
 use relume_journal::Journal;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 pub use builder::TreeBuilder;
 pub use root::INDEXERS;
+pub use servers::Catalog;
 pub use subscription::Update;
 
 use self::root::{Generation, Reload};
 use crate::kernel::{self, Kernel};
+use crate::mcp::{self, Server};
 use crate::runtime::{Stamp, blocking, index, stream_of};
 use crate::services::Services;
 use crate::session::{self, Accepted, Command, Event, Session, Summary, history};
@@ -31,7 +35,7 @@ const MAX_ID_BYTES: usize = 64;
 const MAX_PAGE_ITEMS: usize = 1000;
 const MAX_PAGE_BYTES: usize = 4 << 20;
 
-/// A running tree of sessions and kernels on one folder. Clones share it.
+/// A running tree of sessions, kernels and MCP servers on one folder. Clones share it.
 ///
 /// Ids of sessions and inputs are the caller's to choose: 1 to 64 of `A-Z`, `a-z`, `0-9`, `_` and `-`.
 /// So a call that got no answer can always be made again.
@@ -58,7 +62,28 @@ impl Tree {
     }
 
     /// Makes a session that works in `workspace`, an absolute path. Returns false if it was there already.
+    /// Its MCP servers start, or list their tools again, in the background.
     pub async fn create_session(&self, id: &str, workspace: &Path) -> Result<bool, Error> {
+        self.create(id, workspace, None).await
+    }
+
+    /// Does [`create_session`](Self::create_session) and [`set_environment`](Self::set_environment) at once, so
+    /// that the servers that start have the client's variables.
+    pub async fn create_session_with(
+        &self,
+        id: &str,
+        workspace: &Path,
+        environment: Environment,
+    ) -> Result<bool, Error> {
+        self.create(id, workspace, Some(environment)).await
+    }
+
+    async fn create(
+        &self,
+        id: &str,
+        workspace: &Path,
+        environment: Option<Environment>,
+    ) -> Result<bool, Error> {
         let invalid =
             |problem: &str| Error::new(ErrorKind::Invalid, format!("the workspace {workspace:?} {problem}"));
         if !workspace.is_absolute() {
@@ -68,13 +93,23 @@ impl Tree {
         let resolved =
             workspace.canonicalize().map_err(|error| invalid(&format!("cannot be opened: {error}")))?;
         let workspace = resolved.to_str().ok_or_else(|| invalid("is not valid UTF-8"))?.to_owned();
-        self.tell(id, Command::Create { workspace }).await
+        let is_new = self.tell(id, Command::Create { workspace }).await?;
+        environment.into_iter().for_each(|environment| self.0.services.set_environment(id, environment));
+        self.offer_servers(id).await.map(|()| is_new)
+    }
+
+    /// Broken settings are for the next turn to report.
+    async fn offer_servers(&self, id: &str) -> Result<(), Error> {
+        match self.choose_servers(id, false).await {
+            Err(error) if error.kind() != ErrorKind::Configuration => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Ends a session's turn and kernel, and removes it and its output files. Its events stay in the journal.
     pub async fn delete_session(&self, id: &str) -> Result<(), Error> {
         self.tell(id, Command::Delete).await?;
-        self.until(id, |session| (*session != Session::Disposing).then_some(())).await.map(drop)
+        self.until(id, |session| (!matches!(session, Session::Disposing(_))).then_some(())).await.map(drop)
     }
 
     /// Gives a session its client's environment: for provider keys, and for the next kernel that it starts.
@@ -100,7 +135,7 @@ impl Tree {
         let next = listed.get(limit).map(|_| listed[limit - 1].0[Summary::LISTING.len()..].to_owned());
         let ids: Vec<_> = listed.iter().take(limit).map(|(_, id)| String::from_utf8_lossy(id)).collect();
         // Together, so that while others write, the reads share their waits for a sync.
-        let infos = futures::future::join_all(ids.iter().map(|id| info(&journal, id))).await;
+        let infos = join_all(ids.iter().map(|id| info(&journal, id))).await;
         let deleted_meanwhile =
             |info: &Result<_, Error>| info.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound);
         Ok(Page {
@@ -117,11 +152,12 @@ impl Tree {
     /// Stores a changed [`configuration`](Self::configuration). Fails with [`ErrorKind::Stale`] if another
     /// change came first.
     pub async fn configure(&self, id: &str, configuration: Configuration) -> Result<(), Error> {
-        let Configuration { model, approval, version } = configuration;
+        let Configuration { model, approval, mcp, version } = configuration;
         if let Some(model) = &model {
             self.0.services.settings()?.check_model(model)?;
         }
-        self.tell(id, Command::Configure { model, approval, version }).await.map(drop)
+        self.tell(id, Command::Configure { model, approval, mcp, version }).await?;
+        self.offer_servers(id).await
     }
 
     /// Queues an input, and returns once it is durable. Returns false if that same input was there already.
@@ -195,12 +231,12 @@ impl Tree {
         Ok(Inspector::of(self.generation()?.0.journal))
     }
 
-    /// Stops the actors and closes the journal. Kernels run on, and the next tree on this folder attaches to them.
+    /// Stops the actors and closes the journal. Children run on, and the next tree on this folder attaches to them.
     pub async fn shut_down(&self) {
         let _ = self.0.root.stop_and_wait(None, None).await;
     }
 
-    /// Has every kernel save its variables and end, and then shuts down.
+    /// Has every kernel save its variables and end, stops every MCP server, and then shuts down.
     pub async fn shut_down_with_children(&self) -> Result<(), Error> {
         let ended = self.end_children().await;
         self.shut_down().await;
@@ -208,15 +244,22 @@ impl Tree {
     }
 
     async fn end_children(&self) -> Result<(), Error> {
-        let Generation { journal, sessions, kernels } = self.0.current.borrow().clone()?;
+        let Generation { journal, sessions, kernels, servers } = self.0.current.borrow().clone()?;
         // First, or a turn would start another kernel for its next cell.
         sessions.stop().await;
         let end = async |id: &String| {
             kernels.tell(id, kernel::Command::Stop).await?;
             kernels.until(id, |kernel| kernel.has_no_process().then_some(())).await.map(drop)
         };
-        let ids = index::busy::<Kernel>(&journal).await?;
-        futures::future::join_all(ids.iter().map(end)).await.into_iter().collect()
+        let stop = async |id: &String| {
+            servers.tell(id, mcp::Command::Stop).await?;
+            servers.until(id, |server| server.has_no_process().then_some(())).await.map(drop)
+        };
+        let (kernels, servers) =
+            (index::busy::<Kernel>(&journal).await?, index::busy::<Server>(&journal).await?);
+        let (ended, stopped) =
+            futures::join!(join_all(kernels.iter().map(end)), join_all(servers.iter().map(stop)));
+        ended.into_iter().chain(stopped).collect()
     }
 
     async fn turn_when(&self, id: &str, input: &str, is_ready: fn(&Turn) -> bool) -> Result<Turn, Error> {

@@ -1,6 +1,6 @@
 //! The top of the tree. After a failed commit no actor knows what was stored, so it reloads them all.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use ractor::{Actor, ActorProcessingErr, ActorRef, SupervisionEvent};
@@ -8,13 +8,15 @@ use relume_journal::Journal;
 use tokio::sync::watch;
 
 use crate::kernel::{Kernel, KernelRunner};
+use crate::mcp::{Server, ServerRunner};
 use crate::runtime::{Entities, TaskGuard, blocking, index};
 use crate::services::Services;
 use crate::session::{Session, SessionRunner};
 use crate::{Error, ErrorKind};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-pub const INDEXERS: &[index::Indexer] = &[index::indexer::<Session>, index::indexer::<Kernel>];
+pub const INDEXERS: &[index::Indexer] =
+    &[index::indexer::<Session>, index::indexer::<Kernel>, index::indexer::<Server>];
 
 /// One opening of the journal, and the actors that were loaded from it.
 #[derive(Clone)]
@@ -22,6 +24,7 @@ pub struct Generation {
     pub journal: Journal,
     pub sessions: Entities<Session>,
     pub kernels: Entities<Kernel>,
+    pub servers: Entities<Server>,
 }
 
 pub struct Root {
@@ -55,14 +58,21 @@ impl Root {
         if writable.is_ok() {
             index::ensure(&journal, INDEXERS).await?;
         }
+        let (services, parent) = (|| self.services.clone(), || Some(me.get_cell()));
+        let for_kernels = Arc::new(OnceLock::new());
+        let servers = Entities::start::<ServerRunner>(&journal, services(), parent()).await?;
         let kernels =
-            Entities::start::<KernelRunner>(&journal, self.services.clone(), Some(me.get_cell())).await?;
-        let shared = (self.services.clone(), kernels.clone());
-        let sessions = Entities::start::<SessionRunner>(&journal, shared, Some(me.get_cell())).await?;
-        let generation = Generation { journal: journal.clone(), sessions, kernels };
+            Entities::start::<KernelRunner>(&journal, (services(), for_kernels.clone()), parent()).await?;
+        let shared = (services(), kernels.clone(), servers.clone());
+        let sessions = Entities::start::<SessionRunner>(&journal, shared, parent()).await?;
+        if self.wakes_sessions {
+            for_kernels.get_or_init(|| sessions.clone());
+        }
+        let generation = Generation { journal: journal.clone(), sessions, kernels, servers };
         let _ = self.current.send_replace(Ok(generation.clone()));
         if writable.is_ok() {
             generation.kernels.wake_busy(&journal).await?;
+            generation.servers.wake_busy(&journal).await?;
             if self.wakes_sessions {
                 generation.sessions.wake_busy(&journal).await?;
             }
@@ -82,6 +92,7 @@ impl Root {
         if let Ok(generation) = self.current.send_replace(Err(reason)) {
             generation.sessions.stop().await;
             generation.kernels.stop().await;
+            generation.servers.stop().await;
         }
         self.services.live.close();
     }

@@ -1,4 +1,4 @@
-"""The process in which cells run. It has no thread of its own, and no part in the daemon's protocol."""
+"""The process in which cells run. It has no part in the daemon's protocol."""
 
 from __future__ import annotations
 
@@ -14,10 +14,12 @@ import traceback
 import types
 import warnings
 
+from relume_asking import Asker
 from relume_awaiting import EventLoop
 from relume_channel import Channel
 from relume_definitions import remember_source
 from relume_images import Images, is_picture
+from relume_mcp import Mcp
 from relume_saver import background_work, save
 from relume_variables import Variables
 
@@ -32,8 +34,9 @@ SUMMARY_CHARACTERS = 300
 
 
 class Executor:
-    def __init__(self, monitor: Channel) -> None:
+    def __init__(self, monitor: Channel, asks: Channel) -> None:
         self.monitor = monitor
+        self.mcp = Mcp(Asker(asks))
         self.pid = os.getpid()
         # A real module, so that pickle and multiprocessing find what cells define.
         self.main = sys.modules["__main__"] = types.ModuleType("__main__")
@@ -48,6 +51,7 @@ class Executor:
     def serve(self) -> None:
         sys.argv[:] = [""]
         vars(builtins)["show"] = self.images.show
+        vars(builtins)["mcp"] = self.mcp
         vars(self.main)["__builtins__"] = builtins
         for stream in (sys.stdout, sys.stderr):
             # A start-up script may have put in streams of its own.

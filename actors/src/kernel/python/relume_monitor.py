@@ -40,7 +40,7 @@ MOST_NAMES_LISTED = 40
 
 
 def main() -> None:
-    cells, reports, output, lifeline = os.pipe(), os.pipe(), os.pipe(), os.pipe()
+    cells, reports, asks, answers, output, lifeline = (os.pipe() for _ in range(6))
     pid = os.fork()
     if pid == 0:
         os.setpgid(0, 0)
@@ -48,15 +48,15 @@ def main() -> None:
         empty = os.open(os.devnull, os.O_RDONLY)
         for source, target in ((empty, 0), (output[1], 1), (output[1], 2)):
             os.dup2(source, target)
-        for descriptor in (empty, cells[1], reports[0], *output, lifeline[1]):
+        for descriptor in (empty, cells[1], reports[0], asks[0], answers[1], *output, lifeline[1]):
             os.close(descriptor)
-        Executor(Channel(cells[0], reports[1])).serve()
+        Executor(Channel(cells[0], reports[1]), Channel(answers[0], asks[1])).serve()
         return
     with contextlib.suppress(OSError):
         os.setpgid(pid, pid)
-    for descriptor in (cells[0], reports[1], output[1], lifeline[0]):
+    for descriptor in (cells[0], reports[1], asks[1], answers[0], output[1], lifeline[0]):
         os.close(descriptor)
-    Monitor(pid, Channel(reports[0], cells[1]), output[0]).serve()
+    Monitor(pid, Channel(reports[0], cells[1]), Channel(asks[0], answers[1]), output[0]).serve()
 
 
 def die_with_writer_of(pipe: int) -> None:
@@ -85,9 +85,10 @@ class Cell:
 
 
 class Monitor:
-    def __init__(self, pid: int, executor: Channel, output: int) -> None:
+    def __init__(self, pid: int, executor: Channel, asker: Channel, output: int) -> None:
         self.pid = pid
         self.executor = executor
+        self.asker = asker
         self.output = output
         self.requests = bytearray()
         self.cell: Cell | None = None
@@ -96,7 +97,7 @@ class Monitor:
         self.previous: Capture | None = None
         self.backlog = b""
         self.woken, wake = os.pipe()
-        for descriptor in (wake, output, executor.incoming, executor.outgoing):
+        for descriptor in (wake, output, executor.incoming, executor.outgoing, asker.incoming, asker.outgoing):
             os.set_blocking(descriptor, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -104,6 +105,7 @@ class Monitor:
         self.readers: dict[int, Callable[[], bool]] = {
             output: self.read_output,
             executor.incoming: self.read_executor,
+            asker.incoming: self.read_asker,
             KEEPER_IN: self.read_keeper,
             self.woken: lambda: bool(os.read(self.woken, READ_BYTES)),
         }
@@ -111,11 +113,12 @@ class Monitor:
     def serve(self) -> None:
         send({"ready": {"protocol": PROTOCOL_VERSION, "pid": self.pid, "python": sys.version.split()[0]}})
         while (ended := os.waitpid(self.pid, os.WNOHANG))[0] == 0:
-            writers = [self.executor.outgoing] if self.executor.unsent else []
+            writers = [channel.outgoing for channel in (self.executor, self.asker) if channel.unsent]
             for descriptor in select.select(list(self.readers), writers, [], self.seconds_to_wait())[0]:
                 if descriptor in self.readers:
                     self.readers[descriptor]()
             self.executor.flush()
+            self.asker.flush()
             self.keep_time()
             self.advance_release()
         while self.read_executor():
@@ -155,6 +158,9 @@ class Monitor:
         if "run" in request:
             self.release = None
             self.start_cell(request["run"])
+        elif "answer" in request:
+            self.asker.send(*request["answer"])
+            send({"asking": {"took": request["answer"][0]}})
         elif "release" in request:
             self.release = Release(**request["release"])
             if self.release.force:
@@ -191,6 +197,13 @@ class Monitor:
                     self.settle_release(self.release, *message[2:])
             elif self.cell:
                 self.hear_of_cell(self.cell, *message)
+        return bool(data)
+
+    def read_asker(self) -> bool:
+        data = self.read(self.asker.incoming)
+        self.asker.buffer += data
+        while message := self.asker.take():
+            send({"asking": {message[0]: message[1]}})
         return bool(data)
 
     def hear_of_cell(self, cell: Cell, kind: str, *details: Any) -> None:

@@ -1,0 +1,183 @@
+//! The fold.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Call, CallId, Cause, Connection, Event, MOST_FAILURES, Next, Origin, Outcome, Purpose, Question, Server,
+    rpc,
+};
+use crate::runtime::Stamp;
+
+impl Server {
+    pub(super) fn fold(&mut self, event: Event, Stamp { seq, time_ms }: Stamp) {
+        match event {
+            Event::Defined(identity) => {
+                (self.identity, self.catalogue, self.error, self.fears_probe) = (identity, None, None, false);
+                self.change_connection(|connection| connection.is_outdated = true);
+            }
+            Event::Joined { caller, since } => {
+                self.callers.entry(caller.clone()).or_default().since = since;
+                self.latest_caller = caller;
+                self.change_connection(|connection| connection.listing.wish_fresh());
+                self.start_afresh(time_ms);
+            }
+            Event::Left { caller } => _ = self.callers.remove(&caller),
+            Event::Wanted if self.next == Next::AtNextTurn => {
+                (self.next, self.last_used_ms) = (Next::Now, time_ms)
+            }
+            Event::Wanted => self.next = Next::Now,
+            Event::Restarted => {
+                self.change_connection(|connection| connection.is_outdated = true);
+                self.start_afresh(time_ms);
+            }
+            Event::Dialing { instance } => {
+                let is_remote = self.identity.is_remote;
+                self.connection = Some(Connection { instance, is_remote, ..Connection::default() });
+                (self.next, self.dials) = (Next::Now, self.dials + 1);
+            }
+            Event::Linked { pid } => {
+                self.change_connection(|connection| (connection.is_linked, connection.pid) = (true, pid))
+            }
+            Event::Requested(_) | Event::Refused { .. } | Event::Discovered(_) => self.converse(event, seq),
+            Event::Connected(peer) => self.change_connection(|connection| {
+                connection.requests.clear();
+                connection.outbox.clear();
+                connection.outbox.extend((!peer.is_stateless).then(|| (seq, rpc::initialized())));
+                connection.peer = Some(peer);
+            }),
+            Event::PageListed { request, items, next } => {
+                let purpose = self.connection.as_mut().and_then(|connection| connection.settle(request));
+                if let Some(Purpose::List { list, .. }) = purpose {
+                    self.take_page(list, items, next);
+                }
+            }
+            Event::ListChanged => self.change_connection(|connection| connection.listing.note_change()),
+            Event::ListingDue => self.change_connection(|connection| connection.listing.wish_fresh()),
+            Event::CallAccepted { call, floor, request, timeout_ms } => {
+                let caller = self.callers.entry(call.caller.clone()).or_default();
+                caller.floor = caller.floor.max(floor);
+                caller.finished = caller.finished.split_off(&caller.floor);
+                let open =
+                    Call { request, timeout_ms, sent: None, rounds: 0, state: None, inputs: BTreeMap::new() };
+                self.latest_caller.clone_from(&call.caller);
+                self.calls.insert(call, open);
+            }
+            Event::CallSent { call } => {
+                if let Some((open, connection)) = self.calls.get_mut(&call).zip(self.connection.as_mut()) {
+                    open.sent = Some(seq);
+                    let line = rpc::call(seq, open, connection.peer.as_ref());
+                    connection.outbox.insert(seq, line);
+                    connection.listing.note_call();
+                }
+            }
+            Event::InputRequired { call, state } => {
+                if let Some((open, connection)) = self.calls.get_mut(&call).zip(self.connection.as_mut()) {
+                    open.sent.take().map(|request| connection.settle(request));
+                    (open.rounds, open.state, open.inputs) = (open.rounds + 1, state, BTreeMap::new());
+                }
+            }
+            Event::CallFinished { call, outcome, cancels } => {
+                self.finish(call, outcome, cancels.then_some(seq));
+                self.last_used_ms = time_ms;
+            }
+            Event::CallRecorded { call } => {
+                self.callers.get_mut(&call.caller).map(|caller| caller.finished.insert(call.number, None));
+            }
+            Event::Asked { calls, origin, params } => {
+                if let Origin::Request { frame, .. } = origin {
+                    self.change_connection(|connection| connection.cursor = frame);
+                }
+                self.questions.insert(seq, Question { calls, origin, params });
+            }
+            Event::Answered { question, answer } => self.answer(question, answer, seq),
+            Event::Withdrawn { question } => _ = self.questions.remove(&question),
+            Event::Disconnected { why, cause } => self.disconnected(why, cause, time_ms),
+            Event::Reaped { instance } => _ = self.closing.remove(&instance),
+            Event::Abandoned => *self = Self::default(),
+        }
+    }
+
+    fn start_afresh(&mut self, time_ms: u64) {
+        (self.failures, self.next, self.last_used_ms) = (0, Next::Now, time_ms);
+    }
+
+    /// The requests of relume's own.
+    fn converse(&mut self, event: Event, seq: u64) {
+        let Some(connection) = &mut self.connection else { return };
+        let answered = match &event {
+            Event::Requested(purpose) => {
+                connection.outbox.insert(seq, rpc::own_request(seq, purpose, connection.peer.as_ref()));
+                connection.requests.insert(seq, purpose.clone());
+                connection.listing.note_request(purpose);
+                None
+            }
+            // Not `settle`: a refusal may be the transport's, and then says nothing of earlier lines.
+            Event::Refused { request, .. } => connection.requests.remove(request),
+            _ => {
+                connection.requests.retain(|_, purpose| *purpose != Purpose::Probe);
+                None
+            }
+        };
+        match (&connection.peer, &answered, event) {
+            (None, _, event) => {
+                connection.handshake.apply(&event, answered == Some(Purpose::Initialize), seq)
+            }
+            (Some(_), Some(Purpose::List { .. }), Event::Refused { why, .. }) => {
+                connection.listing.abandon();
+                self.error = Some(format!("it {why}"));
+            }
+            (Some(_), _, _) => {}
+        }
+    }
+
+    fn finish(&mut self, call: CallId, outcome: Outcome, cancelled_at: Option<u64>) {
+        let sent = self.calls.remove(&call).and_then(|open| open.sent);
+        if let Some((request, connection)) = sent.zip(self.connection.as_mut()) {
+            match (cancelled_at, &outcome) {
+                (Some(seq), _) => _ = connection.outbox.insert(seq, rpc::cancellation(request)),
+                (None, Outcome::Result(_) | Outcome::Error { .. }) => _ = connection.settle(request),
+                (None, Outcome::NotRun(_) | Outcome::Unknown(_)) => _ = connection.outbox.remove(&request),
+            }
+        }
+        self.questions.values_mut().for_each(|asked| asked.calls.retain(|candidate| *candidate != call));
+        self.callers.get_mut(&call.caller).map(|caller| caller.finished.insert(call.number, Some(outcome)));
+    }
+
+    fn answer(&mut self, question: u64, answer: String, seq: u64) {
+        let Some(Question { calls, origin, .. }) = self.questions.remove(&question) else { return };
+        match origin {
+            Origin::Request { id, .. } => self.change_connection(|connection| {
+                connection.outbox.insert(seq, rpc::response(&id, &answer));
+            }),
+            Origin::Input { key } => {
+                let open = calls.first().and_then(|call| self.calls.get_mut(call));
+                open.map(|open| open.inputs.insert(key, answer));
+            }
+        }
+    }
+
+    fn disconnected(&mut self, why: String, cause: Cause, time_ms: u64) {
+        let kept = self.connection.take().filter(|connection| !connection.is_remote);
+        self.closing.extend(kept.map(|connection| connection.instance));
+        self.questions.retain(|_, asked| matches!(asked.origin, Origin::Input { .. }));
+        match cause {
+            Cause::Failed => (self.failures, self.error) = (self.failures + 1, Some(format!("it {why}"))),
+            Cause::Unusable => (self.failures, self.error) = (MOST_FAILURES, Some(format!("it {why}"))),
+            Cause::Probed => self.fears_probe = true,
+            Cause::Stopped | Cause::Replaced | Cause::Severed => {}
+        }
+        self.next = self.next_after(cause, time_ms);
+    }
+
+    fn change_connection(&mut self, change: impl FnOnce(&mut Connection)) {
+        self.connection.as_mut().map(change);
+    }
+}
+
+impl Connection {
+    /// The server has answered `request`. Lines are delivered in order, so it has had all before that too.
+    fn settle(&mut self, request: u64) -> Option<Purpose> {
+        self.outbox = self.outbox.split_off(&(request + 1));
+        self.requests.remove(&request)
+    }
+}

@@ -1,0 +1,130 @@
+//! What a server offers, checked and bounded.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::http::mirrored_parameters;
+use super::{Peer, rpc, schema};
+use crate::model::{Tool, sound_name, text_at};
+
+const MOST_ENTRIES: usize = 2000;
+const MAX_NAME_BYTES: usize = 512;
+const DESCRIPTION_CHARACTERS: usize = 4000;
+const MOST_WARNINGS: usize = 50;
+const ALIAS_BYTES: usize = 64;
+const ALIAS_SERVER_BYTES: usize = 20;
+const ALIAS_HASH_BYTES: usize = 8;
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Catalogue {
+    pub peer: Peer,
+    /// By name, so that a server that lists them in any order does not spoil the model's prompt cache.
+    pub tools: Vec<ListedTool>,
+    /// Each as the server gave it.
+    pub prompts: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct ListedTool {
+    pub name: String,
+    /// As the server gave it.
+    pub definition: String,
+    description: String,
+    /// In a form that every provider takes. With none, the tool is for Python alone.
+    schema: Option<String>,
+}
+
+impl Catalogue {
+    pub fn new(
+        peer: Peer,
+        tools: impl Iterator<Item = Value>,
+        prompts: impl Iterator<Item = Value>,
+        is_remote: bool,
+    ) -> Self {
+        let mut catalogue = Self { peer, ..Self::default() };
+        let checks_headers = is_remote && catalogue.peer.is_stateless;
+        for (name, tool) in catalogue.named("tool", tools) {
+            match mirrored_parameters(&tool["inputSchema"]) {
+                Err(problem) if checks_headers => {
+                    catalogue.warn(format!("the tool {name} is left out: {problem}"))
+                }
+                _ => catalogue.add_tool(name, &tool),
+            }
+        }
+        catalogue.prompts =
+            catalogue.named("prompt", prompts).iter().map(|(_, prompt)| prompt.to_string()).collect();
+        catalogue
+    }
+
+    pub fn tool(&self, name: &str) -> Option<&ListedTool> {
+        self.tools.binary_search_by(|tool| tool.name.as_str().cmp(name)).ok().map(|index| &self.tools[index])
+    }
+
+    fn named(&mut self, kind: &str, entries: impl Iterator<Item = Value>) -> Vec<(String, Value)> {
+        let (mut seen, mut kept) = (BTreeSet::new(), Vec::new());
+        for entry in entries {
+            let name = text_at(&entry, "name").to_owned();
+            if kept.len() == MOST_ENTRIES {
+                self.warn(format!("only the first {MOST_ENTRIES} {kind}s are kept"));
+                break;
+            } else if name.is_empty() || name.len() > MAX_NAME_BYTES {
+                self.warn(format!(
+                    "a {kind} is left out: its name is not 1 to {MAX_NAME_BYTES} bytes of text"
+                ));
+            } else if seen.insert(name.clone()) {
+                kept.push((name, entry));
+            } else {
+                self.warn(format!("a second {kind} named {name} is left out"));
+            }
+        }
+        kept.sort_by(|(one, _), (other, _)| one.cmp(other));
+        kept
+    }
+
+    fn add_tool(&mut self, name: String, tool: &Value) {
+        let schema = match schema::for_providers(&tool["inputSchema"]) {
+            Ok((schema, changes)) => {
+                if !changes.is_empty() {
+                    self.warn(format!(
+                        "the schema of {name} is reshaped for the model: {}",
+                        changes.join("; ")
+                    ));
+                }
+                Some(schema)
+            }
+            Err(problem) => {
+                self.warn(format!("the tool {name} is offered only in Python: {problem}"));
+                None
+            }
+        };
+        let description = tool["description"].as_str().or(tool["title"].as_str()).unwrap_or(&name);
+        let description = rpc::clipped(description.trim(), DESCRIPTION_CHARACTERS);
+        self.tools.push(ListedTool { name, definition: tool.to_string(), description, schema });
+    }
+
+    fn warn(&mut self, warning: String) {
+        if self.warnings.len() < MOST_WARNINGS {
+            self.warnings.push(warning);
+        }
+    }
+}
+
+impl ListedTool {
+    pub fn for_model(&self, server: &str) -> Option<Tool> {
+        let description = format!("[{server}/{}] {}", self.name, self.description);
+        Some(Tool { name: alias(server, &self.name), description, schema: self.schema.clone()? })
+    }
+}
+
+/// `mcp_<server>_<tool>_<hash>`, which depends on the two names alone.
+pub fn alias(server: &str, tool: &str) -> String {
+    let hash = blake3::hash(format!("{server}\0{tool}").as_bytes()).to_hex();
+    let (mut server, tool) = (sound_name(server), sound_name(tool));
+    server.truncate(ALIAS_SERVER_BYTES);
+    let mut start = format!("mcp_{server}_{tool}");
+    start.truncate(ALIAS_BYTES - ALIAS_HASH_BYTES - 1);
+    format!("{start}_{}", &hash[..ALIAS_HASH_BYTES])
+}

@@ -1,0 +1,287 @@
+//! A server as the host defines it, and what that comes to in a given environment. None of this is journaled.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use reqwest::Url;
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+
+use crate::keeper::Launch;
+use crate::{Environment, Secret};
+
+/// All that a server inherits, beside the variables of the locale.
+const INHERITED: [&str; 5] = ["HOME", "PATH", "TMPDIR", "LANG", "LANGUAGE"];
+const WORKSPACE_VARIABLE: &str = "workspaceFolder";
+/// Shorter values are too likely to be ordinary words.
+const SHORTEST_SCRUBBED_BYTES: usize = 8;
+
+/// An MCP server. Its command, arguments, folder and URL may hold variables, as [`Secret::text`] does.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct McpServer {
+    transport: Transport,
+    /// Its folder, by default and relative to the workspace.
+    pub cwd: Option<String>,
+    /// Its variables, beside `HOME`, `PATH`, `TMPDIR` and the locale.
+    pub env: BTreeMap<String, Secret>,
+    /// Sent with each request to a remote server.
+    pub headers: BTreeMap<String, Secret>,
+    /// Sent as `Authorization: Bearer`.
+    pub bearer_token: Option<Secret>,
+    /// How relume is known to a remote server's authorization server.
+    pub oauth: McpOAuth,
+    /// Whether each session has its own. By default the sessions of a workspace share one.
+    pub per_session: bool,
+    /// The only tools to offer.
+    pub enabled_tools: Option<Vec<String>>,
+    /// Tools not to offer.
+    pub disabled_tools: Vec<String>,
+    /// How long a turn waits for a server that was never seen. By default 20 seconds.
+    pub startup_timeout: Duration,
+    /// How long a call may go with no answer and no progress. By default 5 minutes.
+    pub call_timeout: Duration,
+    /// Whether `server/discover` is tried before `initialize`. By default it is.
+    pub probes: bool,
+}
+
+/// An OAuth client. With no id and no metadata URL, relume registers itself.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct McpOAuth {
+    /// An id that was issued beforehand.
+    pub client_id: Option<String>,
+    /// That id's secret.
+    pub client_secret: Option<Secret>,
+    /// A client ID metadata document, for servers that take one.
+    pub client_metadata_url: Option<String>,
+    /// By default, those that the server asks for.
+    pub scopes: Vec<String>,
+    /// The port on 127.0.0.1 to which the browser returns. By default, any.
+    pub callback_port: Option<u16>,
+}
+
+#[derive(Clone, Debug)]
+enum Transport {
+    Stdio { command: Secret, arguments: Vec<Secret> },
+    Remote { url: Secret, is_legacy: bool },
+    Unusable(String),
+}
+
+pub struct Resolved {
+    pub target: Target,
+    pub secrets: Secrets,
+}
+
+pub enum Target {
+    Program(Launch),
+    Remote(Endpoint),
+}
+
+pub struct Endpoint {
+    pub url: Url,
+    pub is_legacy: bool,
+    pub headers: HeaderMap,
+}
+
+/// Values that a server may echo in an error, which is journaled.
+#[derive(Clone, Default)]
+pub struct Secrets(Vec<String>);
+
+impl McpServer {
+    /// A program that speaks on its stdin and stdout. It is found on the session's `PATH`.
+    pub fn stdio(command: &str, arguments: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let arguments = arguments.into_iter().map(|argument| Secret::text(argument.as_ref())).collect();
+        Self::on(Transport::Stdio { command: Secret::text(command), arguments })
+    }
+
+    /// A server on streamable HTTP, or failing that on the older HTTP with SSE.
+    pub fn http(url: &str) -> Self {
+        Self::on(Transport::Remote { url: Secret::text(url), is_legacy: false })
+    }
+
+    /// A server on the older HTTP with SSE.
+    pub fn sse(url: &str) -> Self {
+        Self::on(Transport::Remote { url: Secret::text(url), is_legacy: true })
+    }
+
+    /// One that must not run. Sessions skip it, and give `reason`.
+    pub fn unusable(reason: impl Into<String>) -> Self {
+        Self::on(Transport::Unusable(reason.into()))
+    }
+
+    /// Whether it is reached at a URL.
+    pub fn is_remote(&self) -> bool {
+        matches!(self.transport, Transport::Remote { .. })
+    }
+
+    fn on(transport: Transport) -> Self {
+        Self {
+            transport,
+            cwd: None,
+            env: BTreeMap::new(),
+            headers: BTreeMap::new(),
+            bearer_token: None,
+            oauth: McpOAuth::default(),
+            per_session: false,
+            enabled_tools: None,
+            disabled_tools: Vec::new(),
+            startup_timeout: Duration::from_secs(20),
+            call_timeout: Duration::from_secs(300),
+            probes: true,
+        }
+    }
+
+    pub(crate) fn why_unusable(&self) -> Option<&str> {
+        if let Transport::Unusable(reason) = &self.transport { Some(reason) } else { None }
+    }
+
+    /// Changes with anything that a running connection would not heed.
+    pub(crate) fn fingerprint(&self, salt: &[u8; 32]) -> String {
+        let (kind, mut parts) = match &self.transport {
+            Transport::Stdio { command, arguments } => {
+                (0, std::iter::once(command).chain(arguments).collect())
+            }
+            Transport::Remote { url, is_legacy } => (1 + u8::from(*is_legacy), vec![url]),
+            Transport::Unusable(_) => (3, Vec::new()),
+        };
+        parts.extend(self.env.values().chain(self.headers.values()).chain(&self.bearer_token));
+        let parts: Vec<_> = parts.into_iter().map(Secret::source).collect();
+        let whole =
+            format!("{kind} {parts:?} {:?} {:?} {:?}", self.cwd, self.env.keys(), self.headers.keys());
+        blake3::keyed_hash(salt, whole.as_bytes()).to_hex()[..16].to_owned()
+    }
+
+    /// Resolves it in the first of `environments` that has all that it needs. The error completes "it ...".
+    pub(crate) fn resolve(&self, workspace: &Path, environments: &[Environment]) -> Result<Resolved, String> {
+        let mut attempts = environments.iter().map(|environment| self.resolve_in(workspace, environment));
+        let first = attempts.next().unwrap_or_else(|| self.resolve_in(workspace, &Environment::default()));
+        first.or_else(|problem| attempts.find(Result::is_ok).unwrap_or(Err(problem)))
+    }
+
+    fn resolve_in(&self, workspace: &Path, environment: &Environment) -> Result<Resolved, String> {
+        let mut expansion = Expansion { workspace, environment, secrets: Secrets::default() };
+        let target = match &self.transport {
+            Transport::Stdio { command, arguments } => {
+                Target::Program(self.launch(command, arguments, &mut expansion)?)
+            }
+            Transport::Remote { url, is_legacy } => {
+                Target::Remote(self.endpoint(url, *is_legacy, &mut expansion)?)
+            }
+            Transport::Unusable(reason) => return Err(format!("may not run: {reason}")),
+        };
+        Ok(Resolved { target, secrets: expansion.secrets })
+    }
+
+    fn launch(
+        &self,
+        command: &Secret,
+        arguments: &[Secret],
+        expansion: &mut Expansion<'_>,
+    ) -> Result<Launch, String> {
+        let is_inherited = |name: &str| INHERITED.contains(&name) || name.starts_with("LC_");
+        let inherited = expansion.environment.iter().filter(|(name, _)| is_inherited(name));
+        let mut environment: Vec<(OsString, OsString)> =
+            inherited.map(|(name, value)| (name.into(), value.into())).collect();
+        for (name, value) in &self.env {
+            environment.push((name.into(), expansion.secret(value)?.into()));
+        }
+        let cwd = self.cwd.as_deref().map(|cwd| expansion.path(&Secret::text(cwd))).transpose()?;
+        let directory =
+            cwd.map_or_else(|| expansion.workspace.to_owned(), |cwd| expansion.workspace.join(cwd));
+        if !directory.is_dir() {
+            return Err(format!("cannot start in {}, which is not a folder", directory.display()));
+        }
+        let arguments = arguments.iter().map(|argument| expansion.text(argument).map(OsString::from));
+        let arguments = arguments.collect::<Result<_, _>>()?;
+        Ok(Launch { program: expansion.path(command)?, arguments, directory, environment, log: None })
+    }
+
+    fn endpoint(
+        &self,
+        url: &Secret,
+        is_legacy: bool,
+        expansion: &mut Expansion<'_>,
+    ) -> Result<Endpoint, String> {
+        let url =
+            Url::parse(&expansion.text(url)?).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let url = url.ok_or("has a \"url\" that is not http or https")?;
+        url.query_pairs().for_each(|(_, value)| expansion.secrets.add(&value));
+        let mut headers = HeaderMap::new();
+        let bearer = self.bearer_token.iter().map(|token| (AUTHORIZATION.as_str(), "Bearer ", token));
+        for (name, prefix, value) in
+            self.headers.iter().map(|(name, value)| (name.as_str(), "", value)).chain(bearer)
+        {
+            let value = HeaderValue::try_from(format!("{prefix}{}", expansion.secret(value)?.trim()));
+            let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), value) else {
+                return Err(format!("has a header {name:?} with a character that HTTP does not allow"));
+            };
+            value.set_sensitive(true);
+            headers.insert(name, value);
+        }
+        Ok(Endpoint { url, is_legacy, headers })
+    }
+}
+
+struct Expansion<'a> {
+    workspace: &'a Path,
+    environment: &'a Environment,
+    secrets: Secrets,
+}
+
+impl Expansion<'_> {
+    fn text(&mut self, template: &Secret) -> Result<String, String> {
+        let variables = template.variables().filter(|name| !INHERITED.contains(name));
+        variables.filter_map(|name| self.environment.get(name)).for_each(|value| self.secrets.add(value));
+        let lookup = |name: &str| {
+            self.environment.get(name).or(self.workspace.to_str().filter(|_| name == WORKSPACE_VARIABLE))
+        };
+        template.expand(lookup).map_err(|name| format!("needs the variable {name}, which is not set"))
+    }
+
+    fn secret(&mut self, template: &Secret) -> Result<String, String> {
+        let value = self.text(template)?;
+        self.secrets.add(value.strip_prefix("Bearer ").unwrap_or(&value));
+        Ok(value)
+    }
+
+    fn path(&mut self, template: &Secret) -> Result<PathBuf, String> {
+        let path = self.text(template)?;
+        let at_home = path.strip_prefix("~/").zip(self.environment.get("HOME"));
+        Ok(at_home.map_or_else(|| PathBuf::from(&path), |(rest, home)| Path::new(home).join(rest)))
+    }
+}
+
+impl Secrets {
+    fn add(&mut self, value: &str) {
+        self.0.extend((value.trim().len() >= SHORTEST_SCRUBBED_BYTES).then(|| value.trim().to_owned()));
+    }
+
+    pub fn scrub(&self, text: &str) -> String {
+        self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"))
+    }
+}
+
+/// Keeps a fingerprint in a journal or a backup from confirming a guess at a password.
+#[derive(Default)]
+pub struct Salt(OnceLock<[u8; 32]>);
+
+impl Salt {
+    /// One that cannot be stored only makes servers restart with the daemon.
+    pub fn get(&self, file: &Path) -> &[u8; 32] {
+        self.0.get_or_init(|| {
+            fs::read(file).ok().and_then(|bytes| bytes.try_into().ok()).unwrap_or_else(|| {
+                let mut salt = [0; 32];
+                let stored = getrandom::fill(&mut salt).map_err(|error| io::Error::other(error.to_string()));
+                if let Err(error) = stored.and_then(|()| fs::File::create(file)?.write_all(&salt)) {
+                    tracing::warn!(%error, "the salt of the servers' fingerprints cannot be stored");
+                }
+                salt
+            })
+        })
+    }
+}

@@ -1,0 +1,190 @@
+//! What an `mcp/ID` stream holds. These types are stored: add variants at the end, and change nothing else.
+//!
+//! The number of the event that causes a request is that request's JSON-RPC id. JSON is stored as text.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    Defined(Identity),
+    /// `since` is the number of the caller's own event, which orders its comings and goings.
+    Joined {
+        caller: String,
+        since: u64,
+    },
+    Left {
+        caller: String,
+    },
+    /// One more attempt to connect, now.
+    Wanted,
+    /// The connection is replaced once no call is with it.
+    Restarted,
+    /// Journaled before the spawn, so that no process is ever unaccounted for.
+    Dialing {
+        instance: String,
+    },
+    Linked {
+        pid: Option<u32>,
+    },
+    Requested(Purpose),
+    /// A request of relume's own got an error, or an answer of no use.
+    Refused {
+        request: u64,
+        why: String,
+        wants_probe: bool,
+    },
+    /// The probe was answered late, so the answer to `initialize` is awaited too.
+    Discovered(Peer),
+    Connected(Peer),
+    PageListed {
+        request: u64,
+        items: String,
+        next: Option<String>,
+    },
+    ListChanged,
+    ListingDue,
+    /// The caller has recorded the outcome of all its calls below `floor`.
+    CallAccepted {
+        call: CallId,
+        floor: u64,
+        request: Request,
+        timeout_ms: u64,
+    },
+    /// From here on the call may have run.
+    CallSent {
+        call: CallId,
+    },
+    /// The server wants the call again, with this state and the answers to the questions that follow.
+    InputRequired {
+        call: CallId,
+        state: Option<String>,
+    },
+    /// With `cancels`, the server is told to stop working on it.
+    CallFinished {
+        call: CallId,
+        outcome: Outcome,
+        cancels: bool,
+    },
+    CallRecorded {
+        call: CallId,
+    },
+    /// A question for the user, on behalf of one of `calls`.
+    Asked {
+        calls: Vec<CallId>,
+        origin: Origin,
+        params: String,
+    },
+    Answered {
+        question: u64,
+        answer: String,
+    },
+    Withdrawn {
+        question: u64,
+    },
+    Disconnected {
+        why: String,
+        cause: Cause,
+    },
+    Reaped {
+        instance: String,
+    },
+    /// In a journal that was imported or salvaged, the process is someone else's.
+    Abandoned,
+}
+
+/// A server's command, URL and variables may be secret, so only their salted fingerprint is stored.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    pub name: String,
+    pub workspace: String,
+    /// The one session that it serves, if it is not shared.
+    pub session: Option<String>,
+    pub fingerprint: String,
+    pub is_remote: bool,
+    pub probes: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    Probe,
+    Initialize,
+    List { list: List, cursor: Option<String> },
+    Listen,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum List {
+    Tools,
+    Prompts,
+}
+
+/// What a server says of itself in the handshake.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Peer {
+    pub protocol: String,
+    /// Whether it takes the protocol's version with each request, and no `initialize`.
+    pub is_stateless: bool,
+    pub capabilities: String,
+    pub software: String,
+    pub instructions: String,
+}
+
+/// A caller, and the number of its event that asked for the call.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CallId {
+    pub caller: String,
+    pub number: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub method: String,
+    /// An object.
+    pub params: Arc<str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Result(Arc<str>),
+    /// The server's JSON-RPC error.
+    Error {
+        code: i64,
+        message: String,
+    },
+    NotRun(String),
+    Unknown(String),
+}
+
+/// Where the answer to a question goes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    /// To the server's own request, which came in the frame of that number.
+    Request { id: String, frame: u64 },
+    /// Into the next round of the call, under this key.
+    Input { key: String },
+}
+
+/// Why a connection ended, which decides what comes next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// None follows until there is a call or a new caller.
+    Stopped,
+    /// Another follows at once.
+    Replaced,
+    /// Perhaps the probe was too much for it. Another follows at once, with none.
+    Probed,
+    /// A remote connection went with the daemon. Another follows at the next turn, which brings its variables.
+    Severed,
+    /// Another follows after a delay.
+    Failed,
+    /// Trying again is of no use until the user has mended something.
+    Unusable,
+}

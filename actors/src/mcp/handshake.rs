@@ -1,0 +1,171 @@
+//! Finds out which era of the protocol a server speaks.
+//!
+//! `server/discover` goes first. An error, or a second of silence, brings `initialize`. A slow server may
+//! then answer both, in either order, and it is `initialize` that counts if it succeeds.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::decide::refused;
+use super::rpc::{self, Reply};
+use super::{Cause, Connection, Event, Peer, Purpose, Server, Timer};
+use crate::model::text_at;
+
+const MOST_PROBES: u8 = 2;
+const INSTRUCTIONS_CHARACTERS: usize = 8000;
+const SOFTWARE_CHARACTERS: usize = 100;
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Handshake {
+    probes: u8,
+    has_sent_initialize: bool,
+    /// The server's last error named a version of the probe's era.
+    wants_probe: bool,
+    refusal: String,
+    discovered: Option<Peer>,
+    last_seq: u64,
+}
+
+impl Handshake {
+    pub fn has_probed(&self) -> bool {
+        self.probes > 0
+    }
+
+    pub fn apply(&mut self, event: &Event, was_initialize: bool, seq: u64) {
+        self.last_seq = seq;
+        match event {
+            Event::Requested(Purpose::Probe) => (self.probes, self.wants_probe) = (self.probes + 1, false),
+            Event::Requested(Purpose::Initialize) => self.has_sent_initialize = true,
+            Event::Discovered(peer) => self.discovered = Some(peer.clone()),
+            Event::Refused { why, wants_probe, .. } => {
+                self.wants_probe = *wants_probe;
+                if was_initialize || self.refusal.is_empty() {
+                    self.refusal.clone_from(why);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Server {
+    pub(super) fn continue_handshake(&self, connection: &Connection) -> Vec<Event> {
+        let Handshake { probes, has_sent_initialize, wants_probe, discovered, .. } = &connection.handshake;
+        let may_probe_first = self.identity.probes && !self.fears_probe;
+        let purpose = match discovered {
+            _ if connection.awaits(Purpose::Initialize) => return Vec::new(),
+            Some(peer) => return vec![Event::Connected(peer.clone())],
+            None if connection.awaits(Purpose::Probe) => return Vec::new(),
+            None if *probes == 0 && (may_probe_first || *has_sent_initialize) => Purpose::Probe,
+            None if *wants_probe && *probes < MOST_PROBES => Purpose::Probe,
+            None if !has_sent_initialize => Purpose::Initialize,
+            None => return self.give_up(connection),
+        };
+        vec![Event::Requested(purpose)]
+    }
+
+    pub(super) fn break_silence(&self, connection: &Connection) -> Vec<Event> {
+        match &connection.handshake {
+            Handshake { discovered: Some(peer), .. } => vec![Event::Connected(peer.clone())],
+            Handshake { has_sent_initialize: false, .. } => vec![Event::Requested(Purpose::Initialize)],
+            Handshake { .. } => self.give_up(connection),
+        }
+    }
+
+    /// A server may refuse `initialize` only because the probe came before it.
+    fn give_up(&self, connection: &Connection) -> Vec<Event> {
+        let is_suspect = self.identity.probes && !self.fears_probe && !connection.is_remote;
+        self.disconnect(&connection.handshake.refusal, if is_suspect { Cause::Probed } else { Cause::Failed })
+    }
+
+    pub(super) fn initialize_answered(&self, request: u64, reply: Reply) -> Vec<Event> {
+        let result = match reply {
+            Ok(result) => result,
+            Err(error) => return vec![refusal(request, "refused the handshake", &error)],
+        };
+        let protocol = text_at(&result, "protocolVersion");
+        if rpc::HANDSHAKE_VERSIONS.contains(&protocol) || protocol == rpc::STATELESS_VERSION {
+            return vec![Event::Connected(peer_of(&result, protocol, false))];
+        }
+        let (protocol, known) = (rpc::clipped(protocol, 40), rpc::HANDSHAKE_VERSIONS.join(", "));
+        let why =
+            format!("speaks version {protocol:?} of MCP, and relume {}, {known}", rpc::STATELESS_VERSION);
+        self.disconnect(&why, Cause::Unusable)
+    }
+}
+
+impl Connection {
+    pub(super) fn probe_answered(&self, request: u64, reply: Reply) -> Vec<Event> {
+        vec![match reply {
+            Ok(result) if names_our_version(&result["supportedVersions"]) => {
+                let peer = peer_of(&result, rpc::STATELESS_VERSION, true);
+                if self.awaits(Purpose::Initialize) {
+                    Event::Discovered(peer)
+                } else {
+                    Event::Connected(peer)
+                }
+            }
+            Ok(result) => {
+                refused(request, format!("speaks only the versions {}", result["supportedVersions"]))
+            }
+            Err(error) => refusal(request, "refused the probe", &error),
+        }]
+    }
+
+    pub(super) fn handshake_timers(&self) -> impl Iterator<Item = Timer> {
+        let Handshake { wants_probe, discovered, last_seq, .. } = &self.handshake;
+        let is_impatient = discovered.is_some()
+            || (self.awaits(Purpose::Probe) && !self.awaits(Purpose::Initialize) && !wants_probe);
+        let timers = [
+            Some(Timer::Handshake { instance: self.instance.clone() }),
+            is_impatient.then_some(Timer::Silence { since: *last_seq }),
+        ];
+        timers.into_iter().flatten().filter(|_| self.peer.is_none())
+    }
+
+    fn awaits(&self, wanted: Purpose) -> bool {
+        self.requests.values().any(|purpose| *purpose == wanted)
+    }
+}
+
+fn refusal(request: u64, what: &str, error: &rpc::RpcError) -> Event {
+    let wants_probe = error.code == rpc::UNSUPPORTED_VERSION
+        && (error.data["supported"].is_null() || names_our_version(&error.data["supported"]));
+    Event::Refused { request, why: format!("{what}: {error}"), wants_probe }
+}
+
+fn names_our_version(versions: &Value) -> bool {
+    versions
+        .as_array()
+        .is_some_and(|versions| versions.iter().any(|version| version == rpc::STATELESS_VERSION))
+}
+
+fn peer_of(result: &Value, protocol: &str, is_stateless: bool) -> Peer {
+    let info = result.get("serverInfo").unwrap_or(&result["_meta"]["io.modelcontextprotocol/serverInfo"]);
+    let software = format!("{} {}", text_at(info, "name"), text_at(info, "version"));
+    let known = ["tools", "prompts", "resources"].into_iter().filter_map(|name| {
+        let capability = result["capabilities"].get(name).filter(|capability| !capability.is_null())?;
+        Some((name.to_owned(), serde_json::json!({"listChanged": capability["listChanged"] == true})))
+    });
+    Peer {
+        protocol: protocol.to_owned(),
+        is_stateless,
+        capabilities: Value::Object(known.collect()).to_string(),
+        software: rpc::clipped(software.trim(), SOFTWARE_CHARACTERS),
+        instructions: rpc::clipped(text_at(result, "instructions").trim(), INSTRUCTIONS_CHARACTERS),
+    }
+}
+
+impl Peer {
+    pub fn has(&self, capability: &str) -> bool {
+        self.capability(capability).is_object()
+    }
+
+    pub(super) fn announces_changes(&self) -> bool {
+        ["tools", "prompts"].iter().any(|name| self.capability(name)["listChanged"] == true)
+    }
+
+    fn capability(&self, name: &str) -> Value {
+        rpc::value(&self.capabilities).get_mut(name).map(Value::take).unwrap_or_default()
+    }
+}

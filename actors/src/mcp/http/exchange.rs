@@ -1,0 +1,182 @@
+//! One JSON-RPC request, from its POST to its answer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqwest::{Response, StatusCode};
+
+use super::Outgoing;
+use super::remote::{Remote, SESSION_HEADER, Session, broken, is_event_stream};
+use crate::mcp::rpc::{self, Incoming, Message, Reply};
+use crate::mcp::{Cause, Failure};
+use crate::net;
+
+const NOTIFY_LIMIT: Duration = Duration::from_secs(30);
+const ERROR_BYTES: usize = 64 << 10;
+const QUOTED_CHARACTERS: usize = 300;
+
+/// `None` if the answer is to come on another stream.
+pub type Answer = Result<Option<Reply>, Failure>;
+
+/// A response with an error status.
+struct Refusal {
+    status: StatusCode,
+    body: String,
+}
+
+impl Remote {
+    pub(super) async fn exchange(self: Arc<Self>, id: u64, outgoing: Outgoing) {
+        let answer = match outgoing.method() {
+            rpc::PROBE if self.endpoint.is_legacy => {
+                Err(Failure { why: "speaks the older transport".into(), may_have_run: false, cause: None })
+            }
+            rpc::INITIALIZE => self.open(id, &outgoing).await,
+            rpc::LISTEN => self.listen(id, &outgoing).await,
+            _ => self.ask(id, &outgoing).await,
+        };
+        let incoming = match answer {
+            Ok(None) => return,
+            Ok(Some(reply)) => Incoming::Message(Message::Response { id, reply }),
+            Err(failure) => Incoming::Unanswered { request: Some(id), failure },
+        };
+        self.pass_on(incoming, Some(id)).await;
+    }
+
+    /// Posts a message that has no answer. One that is lost shows in the request that needed it.
+    pub(super) async fn notify(&self, outgoing: &Outgoing) {
+        let session = self.session.borrow().clone();
+        let _ = tokio::time::timeout(NOTIFY_LIMIT, self.post(outgoing, &session)).await;
+        if outgoing.line == rpc::initialized() {
+            self.session.send_modify(|session| session.is_open = true);
+        }
+    }
+
+    /// A request in a session that the server has forgotten has not run, so it is made again in a new one.
+    pub(super) async fn ask(&self, id: u64, outgoing: &Outgoing) -> Answer {
+        let mut has_renewed = false;
+        loop {
+            drop(self.renewing.lock().await);
+            let session = self.session.borrow().clone();
+            let refusal = match Refusal::of(self.post(outgoing, &session).await?).await {
+                Ok(response) => return self.read_answer(id, outgoing, response).await,
+                Err(refusal) => refusal,
+            };
+            if session.id.is_none() || !refusal.means_expired() || std::mem::replace(&mut has_renewed, true) {
+                return refusal.into_answer();
+            }
+            self.renew(&session).await.map_err(|failure| Failure { may_have_run: false, ..failure })?;
+        }
+    }
+
+    async fn renew(&self, expired: &Session) -> Result<(), Failure> {
+        let _renewing = self.renewing.lock().await;
+        let Some(initialize) = expired.initialize.clone().filter(|_| self.session.borrow().id == expired.id)
+        else {
+            return Ok(());
+        };
+        let initialize = Outgoing::of(initialize);
+        if let Some(Err(error)) = self.open(initialize.request_id().unwrap_or_default(), &initialize).await? {
+            return Err(super::remote::unsent(format!("refused a new session: {error}"), Cause::Failed));
+        }
+        self.notify(&Outgoing::of(rpc::initialized())).await;
+        self.pass_on(Incoming::Message(Message::ListChanged), None).await;
+        Ok(())
+    }
+
+    async fn open(&self, id: u64, initialize: &Outgoing) -> Answer {
+        if self.endpoint.is_legacy {
+            self.open_legacy().await?;
+        }
+        let response = match Refusal::of(self.post(initialize, &Session::default()).await?).await {
+            Ok(response) => response,
+            Err(refusal)
+                if refusal.suggests_legacy()
+                    && !self.legacy.initialized()
+                    && self.open_legacy().await.is_ok() =>
+            {
+                match Refusal::of(self.post(initialize, &Session::default()).await?).await {
+                    Ok(response) => response,
+                    Err(refusal) => return refusal.into_answer(),
+                }
+            }
+            Err(refusal) => return refusal.into_answer(),
+        };
+        let session_id = response.headers().get(SESSION_HEADER).cloned();
+        let answer = self.read_answer(id, initialize, response).await?;
+        if let Some(Ok(result)) = &answer {
+            self.session.send_replace(Session {
+                id: session_id,
+                protocol: result["protocolVersion"].as_str().and_then(|version| version.parse().ok()),
+                initialize: Some(initialize.line.clone()),
+                is_open: false,
+            });
+        }
+        Ok(answer)
+    }
+
+    async fn read_answer(&self, id: u64, outgoing: &Outgoing, response: Response) -> Answer {
+        if self.legacy.initialized() || response.status() == StatusCode::ACCEPTED {
+            return Ok(None);
+        }
+        if is_event_stream(&response) {
+            return self.read_to_answer(id, response, outgoing.stateless_version().is_none()).await.map(Some);
+        }
+        let body = net::read_up_to(response, rpc::MAX_MESSAGE_BYTES + 1).await.map_err(|how| broken(&how))?;
+        self.take(&body, Some(id)).await.map(Some).ok_or_else(|| Failure {
+            why: format!("did not answer in MCP; check its \"url\". It said: {}", quoted(&body)),
+            may_have_run: true,
+            cause: None,
+        })
+    }
+
+    /// Passes on the messages in `data`, but for the answer to the request `within`, which it returns.
+    pub(super) async fn take(&self, data: &str, within: Option<u64>) -> Option<Reply> {
+        let mut answer = None;
+        for incoming in rpc::parse(data) {
+            match incoming {
+                Incoming::Message(Message::Response { id, reply }) if Some(id) == within => {
+                    answer = Some(reply)
+                }
+                other => self.pass_on(other, within).await,
+            }
+        }
+        answer
+    }
+}
+
+impl Refusal {
+    async fn of(response: Response) -> Result<Response, Self> {
+        match response.status() {
+            status if status.is_success() => Ok(response),
+            status => {
+                Err(Self { status, body: net::read_up_to(response, ERROR_BYTES).await.unwrap_or_default() })
+            }
+        }
+    }
+
+    /// The protocol says 404. Servers built on its examples say 400.
+    fn means_expired(&self) -> bool {
+        self.status == 404 || (self.status == 400 && self.body.to_ascii_lowercase().contains("session"))
+    }
+
+    fn suggests_legacy(&self) -> bool {
+        matches!(self.status.as_u16(), 400 | 404 | 405)
+            && rpc::value(&self.body)["error"]["code"] != rpc::UNSUPPORTED_VERSION
+    }
+
+    /// An error in the body is the answer, whatever id it has.
+    fn into_answer(self) -> Answer {
+        let may_have_run = self.status.is_server_error();
+        match rpc::value(&self.body).get("error").filter(|error| error["code"].is_i64() && !may_have_run) {
+            Some(error) => Ok(Some(Err(rpc::RpcError::of(error)))),
+            None => {
+                let why = format!("answered {} {}", self.status, quoted(&self.body));
+                Err(Failure { why: why.trim_end().to_owned(), may_have_run, cause: None })
+            }
+        }
+    }
+}
+
+fn quoted(body: &str) -> String {
+    rpc::clipped(body.trim(), QUOTED_CHARACTERS).replace('\n', " ")
+}

@@ -1,0 +1,57 @@
+//! The older transport: one event stream brings all that the server says, and first the URL to post to.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use reqwest::Url;
+
+use super::Arrival;
+use super::remote::{Remote, Session, is_event_stream, unsent};
+use crate::mcp::{Cause, Failure, rpc};
+use crate::net;
+use crate::runtime::TaskGuard;
+
+const ENDPOINT_LIMIT: Duration = Duration::from_secs(20);
+
+pub struct Channel {
+    pub url: Url,
+    _reader: TaskGuard,
+}
+
+impl Remote {
+    pub(super) async fn open_legacy(&self) -> Result<(), Failure> {
+        let failed = |why: &str| unsent(why.to_owned(), Cause::Failed);
+        let connect = || async {
+            let response = self.get_stream(&Session::default(), None).await?;
+            if !is_event_stream(&response) {
+                return Err(failed(&format!("answered {}, and not with an event stream", response.status())));
+            }
+            let mut events = net::events(response, usize::MAX);
+            let named = loop {
+                match events.next().await {
+                    Some(Ok(event)) if event.event.as_deref() == Some("endpoint") => break event.data,
+                    Some(Ok(_)) => {}
+                    Some(Err(_)) | None => break None,
+                }
+            };
+            // The headers are secret, so they go to no other origin.
+            let own = &self.endpoint.url;
+            let url = named
+                .and_then(|named| own.join(named.trim()).ok())
+                .filter(|url| url.origin() == own.origin());
+            let url = url.ok_or_else(|| failed("named no endpoint on its own origin"))?;
+            let arrive = self.arrive.clone();
+            let reader = TaskGuard::spawn(async move {
+                while let Some(Ok(event)) = events.next().await {
+                    for incoming in rpc::parse(event.data.as_deref().unwrap_or_default()) {
+                        let _ = arrive.send(Arrival::Said(incoming, None)).await;
+                    }
+                }
+                let _ = arrive.send(Arrival::Ended("closed its event stream".into())).await;
+            });
+            Ok(Channel { url, _reader: reader })
+        };
+        let opened = tokio::time::timeout(ENDPOINT_LIMIT, self.legacy.get_or_try_init(connect)).await;
+        opened.unwrap_or_else(|_| Err(failed("named no endpoint in time"))).map(drop)
+    }
+}

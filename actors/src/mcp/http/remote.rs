@@ -1,0 +1,214 @@
+//! One HTTP request to a server, with its credentials, and what is known of the session.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqwest::header::{
+    ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION, WWW_AUTHENTICATE,
+};
+use reqwest::{Method, Response, StatusCode, Url};
+use tokio::sync::{Mutex, OnceCell, mpsc, watch};
+
+use super::{Arrival, Outgoing, headers};
+use crate::mcp::definition::Endpoint;
+use crate::mcp::oauth::Tokens;
+use crate::mcp::rpc::Incoming;
+use crate::mcp::{Cause, Failure};
+use crate::net::root_cause;
+use crate::services::Services;
+
+pub const SESSION_HEADER: &str = "mcp-session-id";
+pub const EVENT_STREAM: &str = "text/event-stream";
+const MOST_REDIRECTS: usize = 3;
+const FAREWELL_LIMIT: Duration = Duration::from_secs(5);
+
+pub struct Remote {
+    services: Arc<Services>,
+    name: String,
+    pub endpoint: Endpoint,
+    /// `None` if the settings give an `Authorization` header.
+    tokens: Option<Tokens>,
+    pub session: watch::Sender<Session>,
+    /// Held while an expired session is replaced, so that calls share one handshake.
+    pub renewing: Mutex<()>,
+    /// Where messages go, on the older transport.
+    pub legacy: OnceCell<super::legacy::Channel>,
+    pub arrive: mpsc::Sender<Arrival>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Session {
+    pub id: Option<HeaderValue>,
+    pub protocol: Option<HeaderValue>,
+    /// The request that opened it, for opening the next.
+    pub initialize: Option<Arc<str>>,
+    /// The handshake's last message has been posted.
+    pub is_open: bool,
+}
+
+impl Remote {
+    pub fn new(
+        services: Arc<Services>,
+        name: &str,
+        endpoint: Endpoint,
+        arrive: mpsc::Sender<Arrival>,
+    ) -> Self {
+        let logins = services.settings_or_default().logins_in(&services.home.0);
+        let tokens = (!endpoint.headers.contains_key(AUTHORIZATION))
+            .then(|| Tokens::new(&logins, &endpoint.url, services.clients.clone()));
+        let (session, renewing, legacy) = Default::default();
+        Self { services, name: name.to_owned(), endpoint, tokens, session, renewing, legacy, arrive }
+    }
+
+    pub fn has_shaken_hands(&self) -> bool {
+        self.session.borrow().protocol.is_some() || self.legacy.initialized()
+    }
+
+    pub async fn pass_on(&self, incoming: Incoming, within: Option<u64>) {
+        let _ = self.arrive.send(Arrival::Said(incoming, within)).await;
+    }
+
+    pub async fn post(&self, outgoing: &Outgoing, session: &Session) -> Result<Response, Failure> {
+        let mut headers =
+            if outgoing.stateless_version().is_some() { headers::of(outgoing) } else { session.headers() };
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+        let url = self.legacy.get().map_or(&self.endpoint.url, |channel| &channel.url);
+        self.request(Method::POST, url, headers, &outgoing.line).await
+    }
+
+    pub async fn get_stream(&self, session: &Session, last_event: Option<&str>) -> Result<Response, Failure> {
+        let mut headers = session.headers();
+        headers.insert(ACCEPT, HeaderValue::from_static(EVENT_STREAM));
+        if let Some(id) = last_event.and_then(|id| id.parse().ok()) {
+            headers.insert("last-event-id", id);
+        }
+        self.request(Method::GET, &self.endpoint.url, headers, "").await
+    }
+
+    /// A request that was refused for its token has not run, so it is made once more with a fresh one.
+    async fn request(
+        &self,
+        method: Method,
+        url: &Url,
+        mut headers: HeaderMap,
+        body: &str,
+    ) -> Result<Response, Failure> {
+        headers.extend(self.endpoint.headers.clone());
+        let mut refused = None;
+        loop {
+            let token = match &self.tokens {
+                Some(tokens) => {
+                    tokens.current(refused.as_ref()).await.map_err(|why| unsent(why, Cause::Failed))?
+                }
+                None => None,
+            };
+            if let Some(token) = &token {
+                headers.insert(AUTHORIZATION, token.clone());
+            }
+            let response = self.follow(&method, url.clone(), &headers, body).await?;
+            let challenge = response.headers().get(WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());
+            let needs = match (response.status(), challenge) {
+                (StatusCode::UNAUTHORIZED, _) if refused.is_none() && token.is_some() => {
+                    refused = token;
+                    continue;
+                }
+                (StatusCode::UNAUTHORIZED, _) => "needs you to sign in",
+                (StatusCode::FORBIDDEN, Some(challenge)) if challenge.contains("insufficient_scope") => {
+                    "needs more rights than you have granted"
+                }
+                _ => return Ok(response),
+            };
+            let Some(tokens) = &self.tokens else {
+                let why = format!("refused its Authorization header ({})", response.status());
+                return Err(unsent(why, Cause::Unusable));
+            };
+            tokens.note_challenge(challenge.unwrap_or_default()).await;
+            let failure = unsent(format!("{needs}: run `relume mcp login {}`", self.name), Cause::Unusable);
+            // Its other tools may need no more.
+            let cause = failure.cause.filter(|_| response.status() == StatusCode::UNAUTHORIZED);
+            return Err(Failure { cause, ..failure });
+        }
+    }
+
+    /// Follows redirects only within the origin, since the headers are secret.
+    async fn follow(
+        &self,
+        method: &Method,
+        mut url: Url,
+        headers: &HeaderMap,
+        body: &str,
+    ) -> Result<Response, Failure> {
+        let client = self.services.clients.for_url(&url).map_err(|why| unsent(why, Cause::Unusable))?;
+        for _ in 0..=MOST_REDIRECTS {
+            let request =
+                client.request(method.clone(), url.clone()).headers(headers.clone()).body(body.to_owned());
+            let response =
+                request.send().await.map_err(|error| match (error.is_connect(), error.without_url()) {
+                    (true, error) => {
+                        let origin = url.origin().ascii_serialization();
+                        unsent(
+                            format!("cannot be reached at {origin}: {}", root_cause(&error)),
+                            Cause::Failed,
+                        )
+                    }
+                    (false, error) => broken(&root_cause(&error)),
+                })?;
+            let location =
+                response.headers().get(LOCATION).and_then(|value| url.join(value.to_str().ok()?).ok());
+            match location.filter(|_| matches!(response.status().as_u16(), 307 | 308)) {
+                Some(next) if next.origin() == url.origin() => url = next,
+                Some(next) => {
+                    let why =
+                        format!("redirects to {}; change its \"url\"", next.origin().ascii_serialization());
+                    return Err(unsent(why, Cause::Unusable));
+                }
+                None => return Ok(response),
+            }
+        }
+        Err(unsent("redirects again and again".into(), Cause::Unusable))
+    }
+}
+
+/// Tells the server that it can forget the session. Nothing waits for that.
+impl Drop for Remote {
+    fn drop(&mut self) {
+        let session = self.session.borrow().clone();
+        let (Some(_), Ok(runtime), Ok(client)) = (
+            &session.id,
+            tokio::runtime::Handle::try_current(),
+            self.services.clients.for_url(&self.endpoint.url),
+        ) else {
+            return;
+        };
+        let mut headers = session.headers();
+        headers.extend(self.endpoint.headers.clone());
+        headers.extend(self.tokens.as_ref().and_then(Tokens::stored).map(|token| (AUTHORIZATION, token)));
+        runtime
+            .spawn(client.delete(self.endpoint.url.clone()).headers(headers).timeout(FAREWELL_LIMIT).send());
+    }
+}
+
+impl Session {
+    fn headers(&self) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        for (name, value) in [(SESSION_HEADER, &self.id), (headers::VERSION, &self.protocol)] {
+            value.clone().map(|value| headers.insert(name, value));
+        }
+        headers
+    }
+}
+
+pub fn unsent(why: String, cause: Cause) -> Failure {
+    Failure { why, may_have_run: false, cause: Some(cause) }
+}
+
+pub fn broken(how: &str) -> Failure {
+    Failure { why: format!("broke off before it answered: {how}"), may_have_run: true, cause: None }
+}
+
+pub fn is_event_stream(response: &Response) -> bool {
+    let kind = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    response.status().is_success()
+        && kind.is_some_and(|kind| kind.to_ascii_lowercase().starts_with(EVENT_STREAM))
+}

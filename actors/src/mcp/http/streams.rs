@@ -1,0 +1,143 @@
+//! Event streams, which a server may end at any time and expect the client to open again.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use reqwest::Response;
+
+use super::Outgoing;
+use super::exchange::Answer;
+use super::remote::{Remote, Session, broken, is_event_stream};
+use crate::mcp::Failure;
+use crate::mcp::rpc::{self, Incoming, Message, Reply};
+use crate::net;
+
+const DEFAULT_RETRY: Duration = Duration::from_secs(1);
+const SHORTEST_RETRY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+/// Attempts in a row that may bring no event.
+const MOST_FRUITLESS: u32 = 5;
+
+/// Where a stream was, and when to come back to it.
+#[derive(Default)]
+struct Place {
+    last_event: Option<String>,
+    retry: Option<Duration>,
+    fruitless: u32,
+}
+
+impl Place {
+    /// False once there have been too many attempts.
+    async fn pause(&mut self) -> bool {
+        if self.fruitless == MOST_FRUITLESS {
+            return false;
+        }
+        let delay = self.retry.unwrap_or(DEFAULT_RETRY).clamp(SHORTEST_RETRY, LONGEST_RETRY);
+        tokio::time::sleep((delay * 2_u32.pow(self.fruitless)).min(LONGEST_RETRY)).await;
+        self.fruitless += 1;
+        true
+    }
+}
+
+impl Remote {
+    /// Resuming is not repeating: the server goes on from the last event.
+    pub(super) async fn read_to_answer(
+        &self,
+        id: u64,
+        response: Response,
+        may_resume: bool,
+    ) -> Result<Reply, Failure> {
+        let (mut place, mut response) = (Place::default(), Some(response));
+        loop {
+            let how = match response.take() {
+                Some(response) => match self.read_events(response, Some(id), &mut place).await {
+                    Ok(Some(reply)) => return Ok(reply),
+                    Ok(None) => "the stream ended".to_owned(),
+                    Err(net::StreamError::TooLarge) => {
+                        return Err(broken(&format!("a message is over {} bytes", rpc::MAX_MESSAGE_BYTES)));
+                    }
+                    Err(net::StreamError::Broken(how)) => how,
+                },
+                None => "the stream ended, and could not be resumed".to_owned(),
+            };
+            if !may_resume || place.last_event.is_none() || !place.pause().await {
+                return Err(broken(&how));
+            }
+            let session = self.session.borrow().clone();
+            response = match self.get_stream(&session, place.last_event.as_deref()).await {
+                Ok(refused) if refused.status().is_client_error() => return Err(broken(&how)),
+                resumed => resumed.ok().filter(is_event_stream),
+            };
+        }
+    }
+
+    /// Keeps the stream on which a stateless server announces changes open.
+    pub(super) async fn listen(&self, id: u64, outgoing: &Outgoing) -> Answer {
+        let mut place = Place::default();
+        loop {
+            let began = tokio::time::Instant::now();
+            let ended = self.ask(id, outgoing).await;
+            if began.elapsed() > LONGEST_RETRY / 2 {
+                place.fruitless = 0;
+            }
+            if matches!(ended, Ok(None | Some(Err(_)))) || !place.pause().await {
+                return ended;
+            }
+            self.pass_on(Incoming::Message(Message::ListChanged), None).await;
+        }
+    }
+
+    /// Keeps the stream for what a server says unasked open, in one session after another.
+    pub(super) async fn follow_sessions(self: Arc<Self>) {
+        let mut sessions = self.session.subscribe();
+        loop {
+            let session = sessions.borrow_and_update().clone();
+            tokio::select! {
+                () = self.follow_session(&session), if session.is_open && !self.legacy.initialized() => {
+                    let _ = sessions.changed().await;
+                }
+                _ = sessions.changed() => {}
+            }
+        }
+    }
+
+    async fn follow_session(&self, session: &Session) {
+        let mut place = Place::default();
+        loop {
+            let began = tokio::time::Instant::now();
+            match self.get_stream(session, place.last_event.as_deref()).await {
+                Ok(response) if is_event_stream(&response) => {
+                    _ = self.read_events(response, None, &mut place).await
+                }
+                Ok(response) if !response.status().is_server_error() => return,
+                Ok(_) | Err(_) => {}
+            }
+            if began.elapsed() > LONGEST_RETRY / 2 {
+                place.fruitless = 0;
+            }
+            if !place.pause().await {
+                return;
+            }
+        }
+    }
+
+    async fn read_events(
+        &self,
+        response: Response,
+        within: Option<u64>,
+        place: &mut Place,
+    ) -> Result<Option<Reply>, net::StreamError> {
+        let mut events = net::events(response, usize::MAX);
+        while let Some(event) = events.next().await.transpose()? {
+            if event.id.is_some() && event.id != place.last_event {
+                (place.last_event, place.fruitless) = (event.id, 0);
+            }
+            place.retry = event.retry.map(Duration::from_millis).or(place.retry);
+            if let Some(reply) = self.take(event.data.as_deref().unwrap_or_default(), within).await {
+                return Ok(Some(reply));
+            }
+        }
+        Ok(None)
+    }
+}

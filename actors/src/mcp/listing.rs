@@ -1,0 +1,190 @@
+//! Fetches the catalogue: the tools page by page, and then the prompts.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::decide::refused;
+use super::event::List;
+use super::rpc::Reply;
+use super::{Catalogue, Cause, Connection, Event, Purpose, Server, Timer};
+
+const MOST_PAGES: u32 = 200;
+const MAX_BYTES: usize = 8 << 20;
+/// A server may announce a change after every listing. Past this many that showed none, it has to wait.
+const PROMPT_LISTINGS: u32 = 3;
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Listing {
+    /// A connection that has listed counts as good.
+    pub has_listed: bool,
+    is_subscribed: bool,
+    wish: Wish,
+    draft: Option<Draft>,
+    /// Announced changes in a row that were none.
+    futile: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+enum Wish {
+    None,
+    #[default]
+    Fresh,
+    Announced,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Draft {
+    was_announced: bool,
+    tools: Vec<String>,
+    prompts: Vec<String>,
+    pages: u32,
+    /// The page to ask for, unless it has been.
+    next: Option<(List, Option<String>)>,
+}
+
+impl Listing {
+    pub fn wish_fresh(&mut self) {
+        self.wish = Wish::Fresh;
+    }
+
+    pub fn note_change(&mut self) {
+        self.wish = Wish::Announced;
+    }
+
+    /// A call is a likely cause of a real change.
+    pub fn note_call(&mut self) {
+        self.futile = 0;
+    }
+
+    pub fn would_miss_a_change(&self) -> bool {
+        self.wish == Wish::None
+    }
+
+    pub fn is_catching_up(&self) -> bool {
+        let is_announced =
+            self.wish == Wish::Announced || self.draft.as_ref().is_some_and(|draft| draft.was_announced);
+        is_announced && self.futile < PROMPT_LISTINGS
+    }
+
+    pub fn note_request(&mut self, purpose: &Purpose) {
+        match (purpose, &mut self.draft) {
+            (Purpose::List { .. }, Some(draft)) => draft.next = None,
+            (Purpose::List { .. }, None) => {
+                let was_announced = std::mem::replace(&mut self.wish, Wish::None) == Wish::Announced;
+                self.draft = Some(Draft {
+                    was_announced,
+                    tools: Vec::new(),
+                    prompts: Vec::new(),
+                    pages: 0,
+                    next: None,
+                });
+            }
+            (Purpose::Listen, _) => self.is_subscribed = true,
+            (Purpose::Probe | Purpose::Initialize, _) => {}
+        }
+    }
+
+    pub fn abandon(&mut self) {
+        (self.draft, self.futile) = (None, self.futile + 1);
+    }
+}
+
+impl Connection {
+    pub(super) fn continue_listing(&self) -> Option<Event> {
+        let (listing, peer) = (&self.listing, self.peer.as_ref()?);
+        if peer.is_stateless
+            && !listing.is_subscribed
+            && listing.wish == Wish::Fresh
+            && peer.announces_changes()
+        {
+            return Some(Event::Requested(Purpose::Listen));
+        }
+        let (list, cursor) = match (&listing.draft, listing.wish) {
+            (Some(draft), _) => draft.next.clone()?,
+            (None, Wish::Fresh) => (List::Tools, None),
+            (None, Wish::Announced) if listing.futile < PROMPT_LISTINGS => (List::Tools, None),
+            (None, Wish::Announced | Wish::None) => return None,
+        };
+        Some(Event::Requested(Purpose::List { list, cursor }))
+    }
+
+    pub(super) fn listing_timer(&self) -> Option<Timer> {
+        let page = self.requests.iter().find(|(_, purpose)| matches!(purpose, Purpose::List { .. }));
+        let is_held_back = self.listing.wish == Wish::Announced;
+        page.map(|(&request, _)| Timer::Page { request }).or(is_held_back.then_some(Timer::Relist))
+    }
+}
+
+impl Server {
+    pub(super) fn page_answered(
+        &self,
+        connection: &Connection,
+        request: u64,
+        list: List,
+        reply: Reply,
+    ) -> Vec<Event> {
+        let (Some(draft), Some(peer)) = (&connection.listing.draft, &connection.peer) else {
+            return Vec::new();
+        };
+        let key = list.key();
+        let mut page = match reply {
+            Ok(page) if page[key].is_array() => page,
+            // Some servers have tools and do not say so, so all are asked. Prompts are not worth a failure.
+            _ if list == List::Prompts || !peer.has(key) => serde_json::json!({key: []}),
+            Ok(_) => return self.refuse_page(request, "its answer has no \"tools\"".into(), None),
+            Err(error) => return self.refuse_page(request, error.to_string(), None),
+        };
+        let items = page[key].take().to_string();
+        let next = page["nextCursor"].as_str().filter(|cursor| !cursor.is_empty()).map(str::to_owned);
+        let bytes = draft.tools.iter().chain(&draft.prompts).map(String::len).sum::<usize>() + items.len();
+        if draft.pages >= MOST_PAGES || bytes > MAX_BYTES {
+            let why = format!("its lists are over the limit of {MOST_PAGES} pages and {MAX_BYTES} bytes");
+            return self.refuse_page(request, why, None);
+        }
+        vec![Event::PageListed { request, items, next }]
+    }
+
+    /// A connection that has listed before goes on with the catalogue that it has.
+    pub(super) fn refuse_page(&self, request: u64, why: String, cause: Option<Cause>) -> Vec<Event> {
+        let why = format!("did not list its tools: {why}");
+        let has_listed = self.connection.as_ref().is_some_and(|connection| connection.listing.has_listed);
+        match has_listed || self.sent_calls().next().is_some() {
+            true => vec![refused(request, why)],
+            false => self.disconnect(&why, cause.unwrap_or(Cause::Failed)),
+        }
+    }
+
+    pub(super) fn take_page(&mut self, list: List, items: String, next: Option<String>) {
+        let Some(Connection { listing, peer: Some(peer), .. }) = &mut self.connection else { return };
+        let Some(draft) = &mut listing.draft else { return };
+        draft.pages += 1;
+        match list {
+            List::Tools => draft.tools.push(items),
+            List::Prompts => draft.prompts.push(items),
+        }
+        let prompts_follow = list == List::Tools && peer.has("prompts");
+        draft.next =
+            next.map(|cursor| (list, Some(cursor))).or(prompts_follow.then_some((List::Prompts, None)));
+        let Some(draft) = listing.draft.take_if(|draft| draft.next.is_none()) else { return };
+        let items = |pages: Vec<String>| {
+            pages.into_iter().flat_map(|page| serde_json::from_str::<Vec<Value>>(&page).unwrap_or_default())
+        };
+        let catalogue =
+            Catalogue::new(peer.clone(), items(draft.tools), items(draft.prompts), self.identity.is_remote);
+        let is_same = self.catalogue.as_deref() == Some(&catalogue);
+        listing.futile = if is_same { listing.futile + u32::from(draft.was_announced) } else { 0 };
+        listing.has_listed = true;
+        (self.catalogue, self.failures, self.error) = (Some(Arc::new(catalogue)), 0, None);
+    }
+}
+
+impl List {
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Tools => "tools",
+            Self::Prompts => "prompts",
+        }
+    }
+}

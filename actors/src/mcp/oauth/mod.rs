@@ -1,0 +1,181 @@
+//! OAuth for remote servers. rmcp speaks the protocol; this keeps the tokens, in one private file for each URL.
+
+mod login;
+mod transport;
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use reqwest::Url;
+use reqwest::header::HeaderValue;
+use rmcp::transport::auth::{
+    AuthError, AuthorizationManager, CredentialStore, InMemoryCredentialStore, OAuthClientConfig,
+    StoredCredentials,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+pub use login::McpLogin;
+
+use crate::net::Clients;
+use crate::runtime::{blocking, now_ms};
+
+const REFRESH_MARGIN_SECONDS: u64 = 30;
+
+#[derive(Clone)]
+pub struct Tokens {
+    file: PathBuf,
+    url: Url,
+    clients: Arc<Clients>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Stored {
+    /// The server's last `WWW-Authenticate`, which tells the next login where to go and what to ask for.
+    challenge: Option<String>,
+    grant: Option<Grant>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Grant {
+    client_secret: Option<String>,
+    redirect_uri: String,
+    /// The one that led to this grant.
+    challenge: Option<String>,
+    credentials: StoredCredentials,
+}
+
+impl Tokens {
+    pub fn new(folder: &Path, url: &Url, clients: Arc<Clients>) -> Self {
+        let file = folder.join(format!("{}.json", &blake3::hash(url.as_str().as_bytes()).to_hex()[..32]));
+        Self { file, url: url.clone(), clients }
+    }
+
+    pub fn stored(&self) -> Option<HeaderValue> {
+        self.read().grant?.header()
+    }
+
+    /// The header to send, if the user has signed in: refreshed if it is old, or is the one that was `refused`.
+    pub async fn current(&self, refused: Option<&HeaderValue>) -> Result<Option<HeaderValue>, String> {
+        let Some(grant) = self.read().grant else { return Ok(None) };
+        let header = grant.header();
+        if !grant.can_refresh() || (!grant.is_old() && header.as_ref() != refused) {
+            return Ok(header);
+        }
+        // A task of its own: once the server has rotated the refresh token, the new one must be stored.
+        let refreshed = tokio::spawn(self.clone().refresh(header)).await.map_err(|error| error.to_string());
+        refreshed.flatten().map_err(|why| format!("cannot be used, since its token was not refreshed: {why}"))
+    }
+
+    /// Under the file's lock, so that calls, servers and processes share one refresh.
+    async fn refresh(self, stale: Option<HeaderValue>) -> Result<Option<HeaderValue>, String> {
+        let _lock = self.lock().await?;
+        let mut stored = self.read();
+        let Some(grant) = stored.grant.as_mut().filter(|grant| grant.header() == stale) else {
+            return Ok(self.stored());
+        };
+        match self.exchange_refresh_token(grant).await {
+            Ok(Some(credentials)) => grant.credentials = credentials,
+            Ok(None) | Err(AuthError::AuthorizationRequired | AuthError::TokenRefreshRejected(_)) => {
+                grant.credentials.token_response = None;
+            }
+            Err(error) => return Err(error.to_string()),
+        }
+        self.write(&stored).map(|()| self.stored())
+    }
+
+    async fn exchange_refresh_token(&self, grant: &Grant) -> Result<Option<StoredCredentials>, AuthError> {
+        let (mut manager, store) = self.manager(grant.challenge.as_deref()).await?;
+        let mut client = OAuthClientConfig::new(&grant.credentials.client_id, &grant.redirect_uri);
+        client.client_secret.clone_from(&grant.client_secret);
+        manager.configure_client(client)?;
+        store.save(grant.credentials.clone()).await?;
+        manager.refresh_token().await?;
+        store.load().await
+    }
+
+    pub async fn note_challenge(&self, challenge: &str) {
+        let noted = async {
+            let _lock = self.lock().await?;
+            self.write(&Stored {
+                challenge: Some(challenge.to_owned()).filter(|text| !text.is_empty()),
+                ..self.read()
+            })
+        };
+        if let Err(error) = noted.await {
+            tracing::warn!(error, "a server's challenge was not stored");
+        }
+    }
+
+    /// One that has found the authorization server, and the store that it puts tokens in.
+    async fn manager(
+        &self,
+        challenge: Option<&str>,
+    ) -> Result<(AuthorizationManager, InMemoryCredentialStore), AuthError> {
+        let transport = Arc::new(transport::Transport::new(&self.url, self.clients.clone()));
+        let mut manager =
+            AuthorizationManager::new_with_oauth_http_client(self.url.clone(), transport).await?;
+        let store = InMemoryCredentialStore::new();
+        manager.set_credential_store(store.clone());
+        let found = manager.resolve_metadata_from_challenge(challenge).await?;
+        manager.set_metadata(found.metadata);
+        Ok((manager, store))
+    }
+
+    /// A file that cannot be read is as good as none: signing in again mends it.
+    fn read(&self) -> Stored {
+        fs::read(&self.file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+    }
+
+    fn write(&self, stored: &Stored) -> Result<(), String> {
+        let draft = self.file.with_extension("new");
+        let write = || -> io::Result<()> {
+            let mut file =
+                File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+            file.write_all(&serde_json::to_vec(stored)?)?;
+            file.sync_data()?;
+            fs::rename(&draft, &self.file)
+        };
+        write().map_err(|error| format!("{}: {error}", self.file.display()))
+    }
+
+    async fn lock(&self) -> Result<File, String> {
+        let path = self.file.with_extension("lock");
+        let take = move || -> io::Result<File> {
+            path.parent()
+                .map_or(Ok(()), |folder| fs::DirBuilder::new().recursive(true).mode(0o700).create(folder))?;
+            let file = File::create(path)?;
+            file.lock().map(|()| file)
+        };
+        let taken = blocking(take).await.map_err(|error| error.to_string())?;
+        taken.map_err(|error| format!("{}: {error}", self.file.display()))
+    }
+}
+
+impl Grant {
+    fn field(&self, name: &str) -> serde_json::Value {
+        json!(self.credentials.token_response)[name].clone()
+    }
+
+    fn header(&self) -> Option<HeaderValue> {
+        let mut header =
+            HeaderValue::try_from(format!("Bearer {}", self.field("access_token").as_str()?)).ok()?;
+        header.set_sensitive(true);
+        Some(header)
+    }
+
+    fn can_refresh(&self) -> bool {
+        self.field("refresh_token").is_string()
+    }
+
+    fn is_old(&self) -> bool {
+        let life = self.field("expires_in").as_u64().zip(self.credentials.token_received_at);
+        life.is_some_and(|(seconds, since)| {
+            (now_ms() / 1000).saturating_sub(since) >= seconds - REFRESH_MARGIN_SECONDS.min(seconds / 2)
+        })
+    }
+}

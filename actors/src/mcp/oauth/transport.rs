@@ -1,0 +1,52 @@
+//! Makes rmcp's OAuth requests with the tree's own HTTP clients, since rmcp's would need TLS set up for the process.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqwest::Url;
+use rmcp::transport::auth::{OAuthAddressPolicy, OAuthHttpClient, OAuthHttpClientFuture, OAuthHttpRequest};
+
+use crate::net::{self, Clients};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_BODY_BYTES: usize = 1 << 20;
+
+pub struct Transport {
+    clients: Arc<Clients>,
+    policy: OAuthAddressPolicy,
+    allows_plain_http: bool,
+}
+
+impl Transport {
+    pub fn new(server: &Url, clients: Arc<Clients>) -> Self {
+        Self {
+            clients,
+            policy: OAuthAddressPolicy::new(server),
+            allows_plain_http: server.scheme() == "http",
+        }
+    }
+}
+
+impl OAuthHttpClient for Transport {
+    fn execute(&self, request: OAuthHttpRequest) -> OAuthHttpClientFuture<'_> {
+        Box::pin(async move {
+            let mut request = reqwest::Request::try_from(request.request)?;
+            let url = request.url();
+            // The server chooses these URLs. With TLS, a name that it points at an inner host leads nowhere.
+            if !self.policy.allows_url(url) || (url.scheme() != "https" && !self.allows_plain_http) {
+                return Err(format!(
+                    "{} is no place for this server's OAuth",
+                    url.origin().ascii_serialization()
+                )
+                .into());
+            }
+            let client = self.clients.for_url(url)?;
+            *request.timeout_mut() = Some(TIMEOUT);
+            let response = client.execute(request).await?;
+            let mut answer = http::Response::new(Vec::new());
+            (*answer.status_mut(), *answer.headers_mut()) = (response.status(), response.headers().clone());
+            *answer.body_mut() = net::read_up_to(response, MAX_BODY_BYTES).await?.into_bytes();
+            Ok(answer)
+        })
+    }
+}

@@ -1,0 +1,147 @@
+//! A server's question to the user, which the protocol calls elicitation, and its answer.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::rpc;
+
+pub const DISMISSED: &str = r#"{"action":"cancel"}"#;
+const MAX_BYTES: usize = 64 << 10;
+
+/// What an MCP server asks the user in the middle of a call. The call waits for the [`Answer`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Question {
+    /// Names it within its session.
+    pub id: String,
+    /// The server that asks.
+    pub server: String,
+    /// The server's words.
+    pub message: String,
+    /// A JSON Schema of the fields to fill in, if it is a form.
+    pub schema: Option<Value>,
+    /// A page to visit, if it is not.
+    pub url: Option<String>,
+}
+
+/// The user's answer to a [`Question`]. It is journaled.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(tag = "action", rename_all = "snake_case", deny_unknown_fields)]
+#[non_exhaustive]
+pub enum Answer {
+    /// Yes.
+    Accept {
+        /// The form's fields. One that is left out gets its default.
+        #[serde(default)]
+        #[cfg_attr(feature = "openapi", schema(value_type = Object))]
+        content: Map<String, Value>,
+    },
+    /// No.
+    Decline,
+    /// Dismissed, with no choice made.
+    Cancel,
+}
+
+impl Question {
+    pub(crate) fn of(id: u64, server: &str, params: &str) -> Self {
+        let params = rpc::value(params);
+        Self {
+            id: id.to_string(),
+            server: server.to_owned(),
+            message: params["message"].as_str().unwrap_or_default().to_owned(),
+            schema: params.get("requestedSchema").cloned(),
+            url: params["url"].as_str().map(str::to_owned),
+        }
+    }
+}
+
+/// The parameters to store, or why the question cannot be put to anyone.
+pub(super) fn checked(params: &Value) -> Result<String, String> {
+    let message = rpc::text_or_json(&params["message"]);
+    let kept = match params["url"].as_str().filter(|_| params["mode"] == "url") {
+        Some(url) if url.starts_with("https://") || url.starts_with("http://") => {
+            json!({"message": message, "url": url})
+        }
+        Some(_) => return Err("the URL of its question is not http or https".into()),
+        None => {
+            let (schema, none) = (&params["requestedSchema"], Map::new());
+            let properties = schema["properties"].as_object().unwrap_or(&none);
+            let required = schema["required"].as_array().into_iter().flatten();
+            let required: Vec<_> =
+                required.filter_map(Value::as_str).filter(|name| properties.contains_key(*name)).collect();
+            let form = json!({"type": "object", "properties": properties, "required": required});
+            json!({"message": message, "requestedSchema": form})
+        }
+    };
+    Some(kept.to_string())
+        .filter(|kept| kept.len() <= MAX_BYTES)
+        .ok_or_else(|| format!("its question is over the limit of {MAX_BYTES} bytes"))
+}
+
+/// What the server gets, or what is wrong with the answer.
+pub fn response(params: &str, answer: Answer) -> Result<String, String> {
+    let form = &rpc::value(params)["requestedSchema"];
+    let (Answer::Accept { content }, Some(fields)) = (&answer, form["properties"].as_object()) else {
+        return Ok(json!({"action": json!(answer)["action"]}).to_string());
+    };
+    if let Some(name) = content.keys().find(|name| !fields.contains_key(*name)) {
+        let known = fields.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+        return Err(format!("the question has no field {name:.80?}; it has: {known}"));
+    }
+    let mut filled = Map::new();
+    for (name, field) in fields {
+        let given = content.get(name).filter(|value| !value.is_null());
+        given
+            .map_or(Ok(()), |value| check_field(field, value))
+            .map_err(|need| format!("{name:?} must be {need}"))?;
+        match given.or(field.get("default").filter(|value| !value.is_null())) {
+            Some(value) => _ = filled.insert(name.clone(), value.clone()),
+            None if form["required"]
+                .as_array()
+                .is_some_and(|required| required.iter().any(|own| own == name)) =>
+            {
+                return Err(format!("{name:?} is required"));
+            }
+            None => {}
+        }
+    }
+    Some(json!({"action": "accept", "content": filled}).to_string())
+        .filter(|response| response.len() <= MAX_BYTES)
+        .ok_or_else(|| format!("an answer may have {MAX_BYTES} bytes"))
+}
+
+fn check_field(field: &Value, value: &Value) -> Result<(), String> {
+    let (size, bounds, unit) = match (field["type"].as_str().unwrap_or_default(), value) {
+        ("string", Value::String(text)) => {
+            (text.chars().count() as f64, ["minLength", "maxLength"], " characters")
+        }
+        ("number" | "integer", Value::Number(number)) => {
+            (number.as_f64().unwrap_or_default(), ["minimum", "maximum"], "")
+        }
+        ("array", Value::Array(items)) => {
+            items.iter().try_for_each(|item| check_choice(&field["items"], item))?;
+            (items.len() as f64, ["minItems", "maxItems"], " items")
+        }
+        ("boolean", Value::Bool(_)) | ("", _) => return check_choice(field, value),
+        (kind, _) => return Err(format!("of the type {kind}")),
+    };
+    match bounds.map(|bound| field[bound].as_f64()) {
+        _ if field["type"] == "integer" && size.fract() != 0.0 => Err("a whole number".into()),
+        [Some(least), _] if size < least => Err(format!("at least {least}{unit}")),
+        [_, Some(most)] if size > most => Err(format!("at most {most}{unit}")),
+        _ => check_choice(field, value),
+    }
+}
+
+fn check_choice(field: &Value, value: &Value) -> Result<(), String> {
+    let listed = |key: &str| field[key].as_array().into_iter().flatten();
+    let titled = listed("oneOf").chain(listed("anyOf")).filter_map(|choice| choice.get("const"));
+    let choices: Vec<_> = listed("enum").chain(titled).collect();
+    if choices.is_empty() || choices.contains(&value) {
+        Ok(())
+    } else {
+        Err(format!("one of {}", json!(choices)))
+    }
+}

@@ -1,0 +1,69 @@
+//! Takes what deleted sessions said and heard out of a shared server's stream. The events stay, since later
+//! ids come from their numbers, and they fold to the same state for everyone else.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::{Event, Outcome, Request};
+
+/// No session's id has a space in it.
+const STAND_IN: &str = "purged ";
+
+#[derive(Default)]
+pub struct Redaction {
+    stand_ins: HashMap<String, String>,
+    questions: BTreeSet<u64>,
+}
+
+impl Redaction {
+    pub fn is_stand_in(caller: &str) -> bool {
+        caller.starts_with(STAND_IN)
+    }
+
+    /// Takes the stream's events in order. Returns whether it changed this one.
+    pub fn redact(&mut self, event: &mut Event, seq: u64, is_dead: impl Fn(&str) -> bool) -> bool {
+        let before = event.clone();
+        let mut hide = |caller: &mut String| {
+            let hides = is_dead(caller);
+            if hides {
+                *caller = self
+                    .stand_ins
+                    .entry(caller.clone())
+                    .or_insert_with(|| format!("{STAND_IN}{seq}"))
+                    .clone();
+            }
+            hides
+        };
+        match event {
+            Event::Joined { caller, .. } | Event::Left { caller } => _ = hide(caller),
+            Event::CallSent { call } | Event::CallRecorded { call } => _ = hide(&mut call.caller),
+            Event::CallAccepted { call, request, .. } if is_dead(&call.caller) => {
+                hide(&mut call.caller);
+                *request = Request::default();
+            }
+            Event::InputRequired { call, state } if is_dead(&call.caller) => {
+                hide(&mut call.caller);
+                *state = None;
+            }
+            Event::CallFinished { call, outcome, .. } if is_dead(&call.caller) => {
+                hide(&mut call.caller);
+                *outcome = match outcome {
+                    Outcome::Result(_) | Outcome::Error { .. } => Outcome::Result("{}".into()),
+                    Outcome::NotRun(_) | Outcome::Unknown(_) => Outcome::Unknown(String::new()),
+                };
+            }
+            Event::Asked { calls, params, .. } => {
+                let hidden =
+                    calls.iter_mut().map(|call| hide(&mut call.caller)).filter(|hidden| *hidden).count();
+                if hidden > 0 && hidden == calls.len() {
+                    *params = "{}".into();
+                    self.questions.insert(seq);
+                }
+            }
+            Event::Answered { question, answer } if self.questions.contains(question) => {
+                *answer = "{}".into()
+            }
+            _ => {}
+        }
+        *event != before
+    }
+}

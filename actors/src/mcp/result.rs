@@ -1,0 +1,134 @@
+//! A call's outcome as the model reads it, and as Python gets it.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use super::{Outcome, rpc};
+use crate::model::text_at;
+
+const MOST_IMAGES: usize = 8;
+/// Five megabytes in base64, the smallest limit among the providers.
+const MAX_IMAGE_BYTES: usize = 3_750_000;
+const ERROR_CHARACTERS: usize = 300;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Rendered {
+    pub text: String,
+    pub images: Vec<(&'static str, Vec<u8>)>,
+    /// One line, if the call failed.
+    pub error: Option<String>,
+}
+
+impl Outcome {
+    /// The result's JSON, or in words why there is none.
+    pub fn result(&self) -> Result<&str, String> {
+        match self {
+            Self::Result(json) => Ok(json),
+            Self::Error { code, message } => {
+                Err(format!("The server refused the call: {message} (error {code})"))
+            }
+            Self::NotRun(why) => Err(format!("The call did not run: {why}")),
+            Self::Unknown(why) => Err(format!(
+                "outcome unknown: {}. The call may have done none, some or all of its work, and was not made again.",
+                why.trim_end_matches('.')
+            )),
+        }
+    }
+
+    pub fn for_python(&self) -> String {
+        self.result()
+            .map_or_else(|why| json!({"error": why}).to_string(), |json| format!(r#"{{"result":{json}}}"#))
+    }
+
+    pub fn rendered(&self) -> Rendered {
+        let (mut rendered, has_failed) = match self.result().map(rpc::value) {
+            Ok(result) => (Rendered::of(&result), result["isError"] == true),
+            Err(why) => {
+                (Rendered { text: format!("[{why}]\n"), error: Some(why), ..Rendered::default() }, true)
+            }
+        };
+        let said = rendered.error.as_deref().unwrap_or(&rendered.text).trim().lines().next();
+        rendered.error =
+            has_failed.then(|| rpc::clipped(said.unwrap_or("the tool failed"), ERROR_CHARACTERS));
+        rendered
+    }
+}
+
+impl Rendered {
+    fn of(result: &Value) -> Self {
+        let mut rendered = Self::default();
+        let list = |key: &str| result[key].as_array().into_iter().flatten();
+        list("content").for_each(|block| rendered.block(block));
+        list("contents").for_each(|resource| rendered.resource(resource));
+        for message in list("messages") {
+            rendered.line(&format!("[{}]", text_at(message, "role")));
+            rendered.block(&message["content"]);
+        }
+        let is_known = ["content", "contents", "messages"].iter().any(|key| result[key].is_array());
+        match result.get("structuredContent").filter(|structured| !structured.is_null()) {
+            Some(structured) if !list("content").any(|block| repeats(structured, text_at(block, "text"))) => {
+                rendered.line(&structured.to_string());
+            }
+            None if !is_known => rendered.line(&result.to_string()),
+            Some(_) | None => {}
+        }
+        rendered
+    }
+
+    fn block(&mut self, block: &Value) {
+        match text_at(block, "type") {
+            "text" => self.line(text_at(block, "text")),
+            "image" | "audio" => self.binary(text_at(block, "mimeType"), text_at(block, "data")),
+            "resource" => self.resource(&block["resource"]),
+            _ => self.line(&block.to_string()),
+        }
+    }
+
+    fn resource(&mut self, resource: &Value) {
+        self.line(&format!("[resource {}]", text_at(resource, "uri")));
+        match resource["blob"].as_str() {
+            Some(base64) => self.binary(text_at(resource, "mimeType"), base64),
+            None => self.line(text_at(resource, "text")),
+        }
+    }
+
+    /// A provider refuses an image whose bytes are not of the stated type, so the bytes decide.
+    fn binary(&mut self, stated_type: &str, base64: &str) {
+        let compact: String = base64.split_ascii_whitespace().collect();
+        let Ok(bytes) = BASE64_STANDARD.decode(compact) else {
+            return self.line(&format!("[{stated_type:.80} data that is not base64]"));
+        };
+        match image_type(&bytes) {
+            Some(kind) if bytes.len() <= MAX_IMAGE_BYTES && self.images.len() < MOST_IMAGES => {
+                self.images.push((kind, bytes));
+            }
+            _ => {
+                self.line(&format!("[{} bytes of {stated_type:.80}, which only Python can get]", bytes.len()))
+            }
+        }
+    }
+
+    fn line(&mut self, text: &str) {
+        if !self.text.is_empty() && !self.text.ends_with('\n') {
+            self.text.push('\n');
+        }
+        self.text.push_str(text);
+    }
+}
+
+/// Servers send structured content as text too, and some wrap a plain text as `{"result": text}`.
+fn repeats(structured: &Value, text: &str) -> bool {
+    let sole =
+        structured.as_object().filter(|fields| fields.len() == 1).and_then(|fields| fields.values().next());
+    sole.is_some_and(|sole| sole == text) || rpc::value(text) == *structured
+}
+
+fn image_type(bytes: &[u8]) -> Option<&'static str> {
+    Some(match bytes {
+        [0x89, b'P', b'N', b'G', ..] => "image/png",
+        [0xFF, 0xD8, 0xFF, ..] => "image/jpeg",
+        [b'G', b'I', b'F', b'8', ..] => "image/gif",
+        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "image/webp",
+        _ => return None,
+    })
+}

@@ -1,0 +1,266 @@
+//! JSON-RPC messages, to and from lines.
+//!
+//! They are handled as plain JSON, so that a field that relume does not know reaches the caller, and one that
+//! is malformed spoils nothing else.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{Call, Failure, Peer, Purpose, Request, question};
+use crate::model::{parse_json, text_at};
+
+pub const STATELESS_VERSION: &str = "2026-07-28";
+/// The newest first.
+pub const HANDSHAKE_VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
+pub const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
+pub const UNSUPPORTED_VERSION: i64 = -32022;
+const METHOD_NOT_FOUND: i64 = -32601;
+const INVALID_PARAMS: i64 = -32602;
+
+pub const PROBE: &str = "server/discover";
+pub const INITIALIZE: &str = "initialize";
+pub const LISTEN: &str = "subscriptions/listen";
+pub const CALL_TOOL: &str = "tools/call";
+pub const CANCELLED: &str = "notifications/cancelled";
+pub const ELICITATION: &str = "elicitation/create";
+
+pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
+pub const ERROR_CHARACTERS: usize = 2000;
+
+/// What a server says that the entity must hear.
+#[derive(Clone, Debug)]
+pub enum Message {
+    Response {
+        id: u64,
+        reply: Reply,
+    },
+    /// `id` is JSON, since it may be a number or a string.
+    Elicitation {
+        id: String,
+        params: String,
+    },
+    Cancelled {
+        id: String,
+    },
+    ListChanged,
+}
+
+pub type Reply = Result<Value, RpcError>;
+
+#[derive(Clone, Debug)]
+pub struct RpcError {
+    pub code: i64,
+    pub message: String,
+    pub data: Value,
+}
+
+/// All that a server can say. Only the first two kinds are journaled.
+#[derive(Debug)]
+pub enum Incoming {
+    Message(Message),
+    Unanswered {
+        request: Option<u64>,
+        failure: Failure,
+    },
+    /// A request whose answer is always the same, and so may be given twice.
+    Reflex {
+        response: String,
+    },
+    Progress {
+        request: u64,
+        text: String,
+    },
+    Log(String),
+}
+
+/// A line holds one message, or in old versions a batch.
+pub fn parse(line: &str) -> Vec<Incoming> {
+    let is_meant =
+        line.trim_start().starts_with('{') && (line.contains("\"jsonrpc\"") || line.contains("\"result\""));
+    let parsed = match line.len() {
+        ..=MAX_MESSAGE_BYTES => {
+            parse_json(line.trim_start_matches('\u{feff}')).map_err(|error| error.to_string())
+        }
+        _ => Err(format!("it is over the limit of {MAX_MESSAGE_BYTES} bytes")),
+    };
+    match parsed {
+        Ok(Value::Array(batch)) => batch.into_iter().filter_map(classify).collect(),
+        Ok(message) => classify(message).into_iter().collect(),
+        Err(problem) if is_meant => vec![unreadable(line, &problem)],
+        Err(_) if line.trim().is_empty() => Vec::new(),
+        Err(_) => vec![stray(line)],
+    }
+}
+
+fn classify(mut message: Value) -> Option<Incoming> {
+    let Some(method) = message["method"].as_str() else {
+        let Some(id) = own_id(&message["id"]) else { return Some(stray(&message.to_string())) };
+        let reply = match message.get("error").filter(|error| !error.is_null()) {
+            Some(error) => Err(RpcError::of(error)),
+            None => Ok(message["result"].take()),
+        };
+        return Some(Incoming::Message(Message::Response { id, reply }));
+    };
+    let (id, params) = (&message["id"], &message["params"]);
+    let refuse = |code: i64, text: &str| Incoming::Reflex {
+        response: json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": text}}).to_string(),
+    };
+    Some(match (method, id) {
+        ("notifications/progress", _) => {
+            Incoming::Progress { request: own_id(&params["progressToken"])?, text: progress_text(params) }
+        }
+        ("notifications/message", _) => {
+            Incoming::Log(format!("[{}] {}", text_at(params, "level"), text_or_json(&params["data"])))
+        }
+        ("notifications/tools/list_changed" | "notifications/prompts/list_changed", _) => {
+            Incoming::Message(Message::ListChanged)
+        }
+        (CANCELLED, _) => Incoming::Message(Message::Cancelled { id: params["requestId"].to_string() }),
+        (_, Value::Null) => return None,
+        ("ping", _) => Incoming::Reflex { response: response(&id.to_string(), "{}").to_string() },
+        (ELICITATION, _) => match question::checked(params) {
+            Ok(params) => Incoming::Message(Message::Elicitation { id: id.to_string(), params }),
+            Err(problem) => refuse(INVALID_PARAMS, &problem),
+        },
+        _ => refuse(METHOD_NOT_FOUND, "relume does not offer this method"),
+    })
+}
+
+/// Some servers give a number back as a string.
+fn own_id(id: &Value) -> Option<u64> {
+    id.as_u64().or_else(|| id.as_str()?.parse().ok())
+}
+
+fn progress_text(params: &Value) -> String {
+    match (params["message"].as_str(), &params["total"]) {
+        (Some(message), _) => clipped(message, ERROR_CHARACTERS),
+        (None, Value::Number(total)) => {
+            format!("{} of {total}", params["progress"].as_f64().unwrap_or_default())
+        }
+        (None, _) => String::new(),
+    }
+}
+
+fn unreadable(line: &str, problem: &str) -> Incoming {
+    /// Skipping a value has no limit of depth, so this can be read where the whole cannot.
+    #[derive(Deserialize)]
+    struct Envelope {
+        id: Option<Value>,
+        method: Option<String>,
+    }
+    let request = match serde_json::from_str::<Envelope>(line) {
+        Ok(Envelope { id: Some(id), method: None }) => own_id(&id),
+        Err(_) if !clipped(line, 200).contains("\"method\"") => None,
+        Ok(_) | Err(_) => return stray(line),
+    };
+    let why = format!("gave an answer that cannot be read: {problem}");
+    Incoming::Unanswered { request, failure: Failure { why, may_have_run: true, cause: None } }
+}
+
+fn stray(line: &str) -> Incoming {
+    Incoming::Log(format!("[not a message] {}", clipped(line, ERROR_CHARACTERS)))
+}
+
+pub(super) fn own_request(id: u64, purpose: &Purpose, peer: Option<&Peer>) -> Arc<str> {
+    let is_stateless = peer.is_some_and(|peer| peer.is_stateless);
+    match purpose {
+        Purpose::Probe => request(id, PROBE, json!({}), true),
+        Purpose::Initialize => {
+            let params = json!({"protocolVersion": HANDSHAKE_VERSIONS[0], "capabilities": capabilities(), "clientInfo": client()});
+            request(id, INITIALIZE, params, false)
+        }
+        Purpose::List { list, cursor } => {
+            let params = cursor.as_ref().map_or(json!({}), |cursor| json!({"cursor": cursor}));
+            request(id, &format!("{}/list", list.key()), params, is_stateless)
+        }
+        Purpose::Listen => request(
+            id,
+            LISTEN,
+            json!({"notifications": {"toolsListChanged": true, "promptsListChanged": true}}),
+            true,
+        ),
+    }
+}
+
+pub(super) fn call(id: u64, call: &Call, peer: Option<&Peer>) -> Arc<str> {
+    let mut params: Map<String, Value> = serde_json::from_str(&call.request.params).unwrap_or_default();
+    params.insert("_meta".into(), json!({"progressToken": id}));
+    if !call.inputs.is_empty() {
+        let inputs = call.inputs.iter().map(|(key, answer)| (key.clone(), value(answer)));
+        params.insert("inputResponses".into(), Value::Object(inputs.collect()));
+    }
+    params.extend(call.state.as_deref().map(|state| ("requestState".into(), state.into())));
+    request(id, &call.request.method, params.into(), peer.is_some_and(|peer| peer.is_stateless))
+}
+
+fn request(id: u64, method: &str, mut params: Value, is_stateless: bool) -> Arc<str> {
+    if is_stateless {
+        let meta = &mut params["_meta"];
+        meta[VERSION_KEY] = STATELESS_VERSION.into();
+        meta["io.modelcontextprotocol/clientInfo"] = client();
+        meta["io.modelcontextprotocol/clientCapabilities"] = capabilities();
+    }
+    let mut message = json!({"jsonrpc": "2.0", "id": id, "method": method});
+    message["params"] = params;
+    message.to_string().into()
+}
+
+/// No roots: the protocol is dropping them, and some servers let them override the folders that the user gave.
+fn capabilities() -> Value {
+    json!({"elicitation": {"form": {}, "url": {}}})
+}
+
+/// Not the crate's version: these lines are part of the state, which must fold the same in every build.
+fn client() -> Value {
+    json!({"name": "relume", "version": "1"})
+}
+
+pub fn initialized() -> Arc<str> {
+    r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#.into()
+}
+
+pub fn cancellation(request: u64) -> Arc<str> {
+    json!({"jsonrpc": "2.0", "method": CANCELLED, "params": {"requestId": request}}).to_string().into()
+}
+
+pub fn response(id: &str, result: &str) -> Arc<str> {
+    format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#).into()
+}
+
+impl Request {
+    pub fn new(method: &str, params: &Value) -> Self {
+        Self { method: method.to_owned(), params: params.to_string().into() }
+    }
+}
+
+impl RpcError {
+    pub fn of(error: &Value) -> Self {
+        let message = text_or_json(error.get("message").unwrap_or(error));
+        let (code, data) = (error["code"].as_i64().unwrap_or_default(), error["data"].clone());
+        Self { code, message: clipped(&message, ERROR_CHARACTERS), data }
+    }
+}
+
+impl fmt::Display for RpcError {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} (error {})", self.message, self.code)
+    }
+}
+
+/// JSON that relume itself has stored.
+pub fn value(json: &str) -> Value {
+    serde_json::from_str(json).unwrap_or_default()
+}
+
+pub fn text_or_json(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+pub fn clipped(text: &str, characters: usize) -> String {
+    text.char_indices()
+        .nth(characters)
+        .map_or_else(|| text.to_owned(), |(end, _)| format!("{}[...]", &text[..end]))
+}

@@ -1,0 +1,138 @@
+//! A server as callers see it.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::catalogue::{ListedTool, alias};
+use super::{Next, Server, rpc};
+use crate::home::Home;
+
+/// An MCP server at a glance.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct ServerInfo {
+    /// Its name in the settings.
+    pub name: String,
+    /// Its stream is `mcp/ID`. There is none until a session has had it.
+    pub id: Option<String>,
+    /// The workspace whose sessions share it.
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<String>))]
+    pub workspace: Option<PathBuf>,
+    /// The one session that it serves, if it is not shared.
+    pub session: Option<String>,
+    /// Whether it is connected.
+    pub state: ServerState,
+    /// Its process, if it is a running program.
+    pub pid: Option<u32>,
+    /// Why it last failed, unless it has worked since.
+    pub error: Option<String>,
+    /// The version of MCP that it last spoke.
+    pub protocol: Option<String>,
+    /// Its own name and version.
+    pub software: Option<String>,
+    /// Its tools, as last listed.
+    pub tools: Vec<ToolInfo>,
+    /// Its prompts, as it listed them.
+    pub prompts: Vec<Value>,
+    /// What of its lists was changed or left out.
+    pub warnings: Vec<String>,
+    /// The file that has its stderr and its log messages.
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<String>))]
+    pub log: Option<PathBuf>,
+}
+
+/// The states of a server.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ServerState {
+    /// Nothing has needed it lately. A call or a new session starts it.
+    #[default]
+    Stopped,
+    /// It has not yet listed its tools on this connection.
+    Starting,
+    /// It is connected.
+    Ready,
+    /// It failed, and another attempt is due.
+    Retrying,
+    /// It failed. A turn, a call or a reload brings another attempt.
+    Failed,
+}
+
+/// A tool.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct ToolInfo {
+    /// The name that the model calls it by.
+    pub name: String,
+    /// The MCP server that has it, if one does.
+    pub server: Option<String>,
+    /// That server's name for it.
+    pub tool: Option<String>,
+    /// What it does.
+    pub description: String,
+    /// The JSON Schema of its arguments, as its maker gave it.
+    pub schema: Value,
+}
+
+impl Server {
+    pub(crate) fn info(&self, id: &str, home: &Home) -> ServerInfo {
+        let (identity, catalogue) = (&self.identity, self.catalogue.as_deref());
+        let state = match (&self.connection, self.next) {
+            (Some(connection), _) if connection.listing.has_listed => ServerState::Ready,
+            (Some(_), _) | (None, Next::Now) => ServerState::Starting,
+            (None, Next::AfterBackoff { .. }) => ServerState::Retrying,
+            (None, Next::AtNextTurn) if self.failures > 0 => ServerState::Failed,
+            (None, Next::AtNextTurn | Next::OnDemand) => ServerState::Stopped,
+        };
+        ServerInfo {
+            name: identity.name.clone(),
+            id: Some(id.to_owned()),
+            workspace: Some(identity.workspace.clone().into()),
+            session: identity.session.clone(),
+            state,
+            pid: self.connection.as_ref().and_then(|connection| connection.pid),
+            error: self.error.clone(),
+            protocol: catalogue.map(|known| known.peer.protocol.clone()),
+            software: catalogue.map(|known| known.peer.software.clone()),
+            tools: catalogue
+                .iter()
+                .flat_map(|known| &known.tools)
+                .map(|tool| tool.info(&identity.name))
+                .collect(),
+            prompts: catalogue
+                .iter()
+                .flat_map(|known| &known.prompts)
+                .map(|prompt| rpc::value(prompt))
+                .collect(),
+            warnings: catalogue.map(|known| known.warnings.clone()).unwrap_or_default(),
+            log: Some(home.server_log(id)),
+        }
+    }
+}
+
+impl ServerInfo {
+    /// One that no actor stands for.
+    pub(crate) fn unstarted(name: &str, why_unusable: Option<&str>) -> Self {
+        let state = if why_unusable.is_some() { ServerState::Failed } else { ServerState::Stopped };
+        Self { name: name.to_owned(), state, error: why_unusable.map(str::to_owned), ..Self::default() }
+    }
+}
+
+impl ListedTool {
+    fn info(&self, server: &str) -> ToolInfo {
+        let mut definition = rpc::value(&self.definition);
+        ToolInfo {
+            name: alias(server, &self.name),
+            server: Some(server.to_owned()),
+            tool: Some(self.name.clone()),
+            description: definition["description"].as_str().unwrap_or_default().to_owned(),
+            schema: definition["inputSchema"].take(),
+        }
+    }
+}

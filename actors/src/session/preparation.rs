@@ -1,0 +1,117 @@
+//! The I/O before a turn begins: the settings, the instructions, and the servers' catalogues.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::runner::SessionRunner;
+use super::servers::{self, Choice, Chosen, Member, Offering};
+use super::{Command, Open, Session, Turn, prompt, tools};
+use crate::model::Context;
+use crate::runtime::{Reporter, Stamp};
+use crate::{Error, Settings};
+
+pub struct Preparation {
+    turn: u64,
+    needs_no_model: bool,
+    accepted_ms: u64,
+    created: Stamp,
+    workspace: String,
+    model: Option<String>,
+    losses_told_through: u64,
+    /// `None` if the session has turned its servers off.
+    choice: Option<Choice>,
+    members: Vec<Member>,
+    /// The user has been told that these are skipped, so no turn waits for them again.
+    skipped: Vec<String>,
+}
+
+impl Preparation {
+    pub(super) fn of(open: &Open, turn: &Turn) -> Self {
+        Self {
+            turn: turn.seq,
+            needs_no_model: turn.needs_no_model(),
+            accepted_ms: turn.first.accepted_ms,
+            created: open.created,
+            workspace: open.workspace.clone(),
+            model: open.model.clone(),
+            losses_told_through: open.losses_told_through,
+            choice: (!open.is_without_servers).then(|| open.servers.choice()),
+            members: open.servers.enabled(),
+            skipped: open.servers.skipped(),
+        }
+    }
+}
+
+/// Why a turn cannot begin, and what that does to it.
+enum Obstacle {
+    Fails(Error),
+    Pauses(Error),
+}
+
+impl SessionRunner {
+    pub(super) async fn prepare(
+        self,
+        preparation: Preparation,
+        reporter: Reporter<Session>,
+    ) -> Result<(), Error> {
+        let turn = preparation.turn;
+        let command = match self.command_for(preparation).await {
+            Ok(command) => command,
+            Err(Obstacle::Fails(error)) => Command::CannotPrepare { turn, reason: error.to_string() },
+            Err(Obstacle::Pauses(error)) => Command::Pause { turn, reason: error.to_string() },
+        };
+        reporter.report(command).await.map(drop)
+    }
+
+    async fn command_for(&self, preparation: Preparation) -> Result<Command, Obstacle> {
+        let Preparation { turn, losses_told_through, ref workspace, .. } = preparation;
+        let settings = self.services.settings().map_err(Obstacle::Fails)?;
+        prompt::check_workspace(workspace.as_ref()).map_err(Obstacle::Fails)?;
+        if let Some(recorded) = &preparation.choice {
+            let defined = self.services.servers_of(&settings, workspace.as_ref());
+            let choice =
+                servers::choose(&self.services, &defined, workspace, (&self.id, preparation.created.seq));
+            if choice != *recorded {
+                return Ok(Command::ChooseServers { choice, relists: false });
+            }
+        }
+        let context = match preparation.needs_no_model {
+            true => None,
+            false => Some(self.with_servers(self.context_for(&settings, &preparation)?, preparation).await),
+        };
+        let loss =
+            self.kernels.until(&self.id, move |kernel| Some(kernel.loss_after(losses_told_through).cloned()));
+        // A kernel that cannot be asked says why in the result of the first cell.
+        Ok(Command::Prepared { turn, context, loss: loss.await.ok().and_then(|(loss, _)| loss) })
+    }
+
+    async fn with_servers(&self, mut context: Context, preparation: Preparation) -> (Context, Offering) {
+        let Preparation { choice, members, skipped, .. } = preparation;
+        servers::join(&self.servers, &self.id, &members, true).await;
+        let patience = |chosen: &Chosen| match skipped.contains(&chosen.identity.name) {
+            true => Duration::ZERO,
+            false => Duration::from_millis(chosen.startup_timeout_ms),
+        };
+        let standings = servers::gather(&self.servers, members, patience).await;
+        let offering = Offering::make(&mut context, &standings, &choice.unwrap_or_default().unusable);
+        (context, offering)
+    }
+
+    fn context_for(&self, settings: &Settings, preparation: &Preparation) -> Result<Context, Obstacle> {
+        let resolved =
+            self.services.resolve(settings, &self.id, preparation.model.as_deref()).map_err(|error| {
+                // The key may have been in a client's environment, which a restart forgets.
+                match preparation.accepted_ms < self.services.downtime.started_ms {
+                    true => Obstacle::Pauses(error),
+                    false => Obstacle::Fails(error),
+                }
+            })?;
+        let session = blake3::hash(format!("{} {}", self.id, preparation.created.time_ms).as_bytes());
+        Ok(Context {
+            model: resolved.model,
+            instructions: prompt::instructions(Path::new(&preparation.workspace)).map_err(Obstacle::Fails)?,
+            tools: tools::catalogue(&self.services.tools),
+            cache_key: session.to_hex()[..32].to_owned(),
+        })
+    }
+}

@@ -1,0 +1,76 @@
+//! Which servers the settings give a session. These types are stored.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::McpServer;
+use crate::mcp::Identity;
+use crate::model::sound_name;
+use crate::services::Services;
+
+const MOST_SERVERS: usize = 100;
+const NAME_BYTES_IN_ID: usize = 40;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Choice {
+    /// In order of name.
+    pub servers: Vec<Chosen>,
+    /// Names, and why each may not run.
+    pub unusable: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Chosen {
+    pub id: String,
+    pub identity: Identity,
+    pub enabled_tools: Option<Vec<String>>,
+    pub disabled_tools: Vec<String>,
+    pub startup_timeout_ms: u64,
+    pub call_timeout_ms: u64,
+}
+
+impl Chosen {
+    pub fn allows(&self, tool: &str) -> bool {
+        let is_in = |names: &Vec<String>| names.iter().any(|name| name == tool);
+        self.enabled_tools.as_ref().is_none_or(is_in) && !is_in(&self.disabled_tools)
+    }
+}
+
+/// `created_seq` keeps a later session of the same name from getting this one's own servers.
+pub fn choose(
+    services: &Services,
+    defined: &BTreeMap<String, McpServer>,
+    workspace: &str,
+    (session, created_seq): (&str, u64),
+) -> Choice {
+    let mut choice = Choice::default();
+    for (name, server) in defined {
+        let too_many = (choice.servers.len() == MOST_SERVERS)
+            .then(|| format!("a session may have {MOST_SERVERS} servers"));
+        if let Some(why) = server.why_unusable().map(str::to_owned).or(too_many) {
+            choice.unusable.push((name.clone(), why));
+            continue;
+        }
+        let own = server.per_session.then_some((session, created_seq));
+        let (owner, owner_seq) = own.unwrap_or_default();
+        let hash = blake3::hash(format!("{name}\0{workspace}\0{owner}\0{owner_seq}").as_bytes()).to_hex();
+        let identity = Identity {
+            name: name.clone(),
+            workspace: workspace.to_owned(),
+            session: own.map(|(session, _)| session.to_owned()),
+            fingerprint: server.fingerprint(services.salt.get(&services.home.salt_file())),
+            is_remote: server.is_remote(),
+            probes: server.probes,
+        };
+        choice.servers.push(Chosen {
+            id: format!("{:.NAME_BYTES_IN_ID$}-{}", sound_name(name), &hash[..12]),
+            identity,
+            enabled_tools: server.enabled_tools.clone(),
+            disabled_tools: server.disabled_tools.clone(),
+            startup_timeout_ms: server.startup_timeout.as_millis() as u64,
+            call_timeout_ms: server.call_timeout.as_millis() as u64,
+        });
+    }
+    choice
+}

@@ -1,0 +1,183 @@
+//! The tree's calls about MCP servers.
+
+use std::path::Path;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::root::Generation;
+use super::{Tree, no_session, summary};
+use crate::mcp::{self, Server, rpc};
+use crate::session::servers::{self, Choice, Chosen};
+use crate::session::{self, Command};
+use crate::{Answer, Error, ErrorKind, Page, ServerInfo, ToolInfo};
+
+const PAGE_SERVERS: usize = 100;
+
+/// What a session can use.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Catalog {
+    /// Its own tools, and those of its servers that are enabled.
+    pub tools: Vec<ToolInfo>,
+    /// Its MCP servers.
+    pub servers: Vec<ServerInfo>,
+}
+
+impl Tree {
+    /// Reads the settings again for a session, and has its servers listed again in the background. One whose
+    /// definition has changed is restarted once no call is with it.
+    ///
+    /// Returns what is skipped, and why. Fails if the settings are broken, in which case nothing changes, or
+    /// if a server lacks a variable, in which case the other servers are loaded.
+    pub async fn reload(&self, id: &str) -> Result<Vec<String>, Error> {
+        let (choice, problems) = self.choose_servers(id, true).await?;
+        let skipped =
+            choice.unusable.iter().map(|(name, why)| format!("the MCP server {name} is skipped: {why}"));
+        match problems.is_empty() {
+            true => Ok(skipped.collect()),
+            false => Err(Error::new(ErrorKind::Configuration, problems.join("; "))),
+        }
+    }
+
+    /// A session's tools and servers. It waits for servers that were never seen as a turn would, but no longer
+    /// than `patience`. It starts none.
+    pub async fn catalog(&self, id: &str, patience: Duration) -> Result<Catalog, Error> {
+        let read = |session: &session::Session| {
+            Some(session.open().map(|open| (open.servers.enabled(), open.servers.choice())))
+        };
+        let (members, Choice { unusable, .. }) =
+            self.until(id, read).await?.0.ok_or_else(|| no_session(id))?;
+        let (generation, _permit) = self.generation()?;
+        let patience = |chosen: &Chosen| patience.min(Duration::from_millis(chosen.startup_timeout_ms));
+        let own = session::catalogue(&self.0.services.tools).into_iter().map(|tool| ToolInfo {
+            name: tool.name,
+            server: None,
+            tool: None,
+            description: tool.description,
+            schema: rpc::value(&tool.schema),
+        });
+        let mut catalog = Catalog { tools: own.collect(), servers: Vec::new() };
+        for (chosen, standing) in servers::gather(&generation.servers, members, patience).await {
+            let mut info = ServerInfo {
+                name: chosen.identity.name.clone(),
+                ..self.server(&generation, &chosen.id).await?
+            };
+            info.tools.retain(|tool| tool.tool.as_deref().is_some_and(|tool| chosen.allows(tool)));
+            catalog.tools.extend(standing.iter().flat_map(|_| info.tools.clone()));
+            catalog.servers.push(info);
+        }
+        catalog.servers.extend(unusable.iter().map(|(name, why)| ServerInfo::unstarted(name, Some(why))));
+        Ok(catalog)
+    }
+
+    /// The servers that some session has, after the cursor of an earlier page. The first page also has those
+    /// that the settings define and no session has. With `workspace`, only that folder's.
+    pub async fn servers(
+        &self,
+        workspace: Option<&Path>,
+        after: Option<&str>,
+    ) -> Result<Page<ServerInfo>, Error> {
+        let (generation, _permit) = self.generation()?;
+        let mut listed = listed_servers(&generation).await?;
+        listed.retain(|(_, _, folder)| workspace.is_none_or(|workspace| workspace == folder));
+        let mut items = Vec::new();
+        if after.is_none() {
+            let services = &self.0.services;
+            let settings = services.settings().unwrap_or_else(|_| services.settings_or_default());
+            let defined = workspace.map_or_else(
+                || settings.mcp_servers.clone(),
+                |folder| services.servers_of(&settings, folder),
+            );
+            let unstarted = defined.iter().filter(|(name, _)| listed.iter().all(|(_, own, _)| own != *name));
+            items.extend(unstarted.map(|(name, server)| ServerInfo::unstarted(name, server.why_unusable())));
+        }
+        listed.retain(|(id, _, _)| Some(id.as_str()) > after);
+        for (id, _, _) in listed.iter().take(PAGE_SERVERS) {
+            items.push(self.server(&generation, id).await?);
+        }
+        Ok(Page { items, next: listed.get(PAGE_SERVERS).map(|_| listed[PAGE_SERVERS - 1].0.clone()) })
+    }
+
+    /// Gives each server of this name a new connection, once no call is with it. If the settings no longer have
+    /// it, its sessions drop it. Returns how many there are.
+    pub async fn restart_servers(&self, name: &str) -> Result<usize, Error> {
+        let ((generation, _permit), services) = (self.generation()?, &self.0.services);
+        let (settings, mut listed) = (services.settings()?, listed_servers(&generation).await?);
+        listed.retain(|(_, own, _)| own == name);
+        for (id, _, workspace) in &listed {
+            if services
+                .servers_of(&settings, workspace.as_ref())
+                .get(name)
+                .is_some_and(|server| server.why_unusable().is_none())
+            {
+                generation
+                    .journal
+                    .sync(generation.servers.tell(id, mcp::Command::Restart).await?.position)
+                    .await?;
+                continue;
+            }
+            for session in generation.servers.until(id, |server| Some(server.callers())).await?.0 {
+                match self.choose_servers(&session, false).await {
+                    Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                    _ => {}
+                }
+            }
+        }
+        Ok(listed.len())
+    }
+
+    /// Answers one of a session's [`questions`](crate::SessionInfo::questions). Returns false if it had that
+    /// same answer already.
+    pub async fn answer(&self, session: &str, question: &str, answer: Answer) -> Result<bool, Error> {
+        super::check_id(question)?;
+        self.tell(session, Command::Answer { question: question.to_owned(), answer }).await
+    }
+
+    /// Gives a session the servers that the settings now define. Returns them, and why any of them cannot start.
+    pub(super) async fn choose_servers(
+        &self,
+        id: &str,
+        relists: bool,
+    ) -> Result<(Choice, Vec<String>), Error> {
+        let ((generation, _permit), services) = (self.enter(id)?, &self.0.services);
+        let summary = summary(&generation.journal, id).await?;
+        let workspace = Path::new(&summary.workspace);
+        let mut defined = services.servers_of(&*services.settings()?, workspace);
+        defined.retain(|_, _| summary.configuration.mcp);
+        let choice = servers::choose(services, &defined, &summary.workspace, (id, summary.created.seq));
+        self.tell(id, Command::ChooseServers { choice: choice.clone(), relists }).await?;
+        let (members, _) =
+            self.until(id, |session| Some(session.open().map(|open| open.servers.enabled()))).await?;
+        generation
+            .journal
+            .sync(servers::join(&generation.servers, id, &members.unwrap_or_default(), false).await)
+            .await?;
+
+        let environments = services.environments_of(&[id.to_owned()]);
+        let usable = defined.iter().filter(|(_, server)| server.why_unusable().is_none());
+        let problems = usable.filter_map(|(name, server)| {
+            server.resolve(workspace, &environments).err().map(|why| format!("the MCP server {name} {why}"))
+        });
+        Ok((choice, problems.collect()))
+    }
+
+    async fn server(&self, generation: &Generation, id: &str) -> Result<ServerInfo, Error> {
+        let (services, own_id) = (self.0.services.clone(), id.to_owned());
+        let (info, position) =
+            generation.servers.until(id, move |server| Some(server.info(&own_id, &services.home))).await?;
+        generation.journal.sync(position).await?;
+        Ok(info)
+    }
+}
+
+/// The id, name and workspace of each.
+async fn listed_servers(generation: &Generation) -> Result<Vec<(String, String, String)>, Error> {
+    let entries = generation.journal.index_entries(Server::LISTING, "", usize::MAX).await?;
+    let listed = entries.into_iter().map(|(key, value)| {
+        let (name, workspace) = relume_journal::decode(&value)?;
+        Ok((key[Server::LISTING.len()..].to_owned(), name, workspace))
+    });
+    listed.collect()
+}

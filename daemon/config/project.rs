@@ -1,0 +1,97 @@
+//! A workspace's .mcp.json. It comes with a checkout, so it runs nothing until the user trusts its exact content.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use relume_actors::McpServer;
+
+use super::creds;
+use super::document::Document;
+use super::servers::{self, SECTIONS, Servers};
+use crate::home::Home;
+
+pub const FILE: &str = ".mcp.json";
+/// By workspace, the hash of the content that is trusted.
+const TRUSTED: &str = "trusted.json";
+
+pub struct Project {
+    workspace: String,
+    pub text: String,
+    pub servers: Servers,
+    pub warnings: Vec<String>,
+}
+
+/// Adds the workspace's servers. Only a trusted one takes the place of the user's own of that name.
+pub fn add_servers(home: &Home, workspace: &Path, servers: &mut Servers) {
+    let mut project = match Project::read(workspace) {
+        Ok(Some(project)) if !project.servers.is_empty() => project,
+        Ok(_) => return,
+        Err(problem) => return servers.extend([(FILE.into(), McpServer::unusable(problem))]),
+    };
+    let refusal = match project.is_trusted(home) {
+        true => creds::add_to_servers(home, &mut project.servers).err(),
+        false => Some(format!(
+            "it is in the workspace's {FILE}, whose present content you have not trusted; read it with `relume mcp trust`"
+        )),
+    };
+    for (name, server) in project.servers {
+        match &refusal {
+            None => _ = servers.insert(name, server),
+            Some(why) => _ = servers.entry(name).or_insert_with(|| McpServer::unusable(why)),
+        }
+    }
+}
+
+impl Project {
+    /// The file is read once, so what is hashed is what is parsed.
+    pub fn read(workspace: &Path) -> Result<Option<Self>, String> {
+        // Only a regular file, since reading a pipe of that name would never end.
+        if !workspace.join(FILE).is_file() {
+            return Ok(None);
+        }
+        let (document, mut servers) = (Document::read(&workspace.join(FILE))?, Servers::new());
+        let warnings = document.walk(|top| {
+            let sections = top.members()?.into_iter().filter(|(key, _)| SECTIONS.contains(key));
+            sections
+                .into_iter()
+                .try_for_each(|(key, section)| servers::read_section(key, &section, &mut servers))
+        })?;
+        Ok(Some(Self {
+            workspace: workspace.to_string_lossy().into_owned(),
+            text: document.text,
+            servers,
+            warnings,
+        }))
+    }
+
+    pub fn is_trusted(&self, home: &Home) -> bool {
+        trusted(home).get(&self.workspace) == Some(&self.hash())
+    }
+
+    pub fn trust(&self, home: &Home) -> anyhow::Result<()> {
+        change_trust(home, |trusted| _ = trusted.insert(self.workspace.clone(), self.hash()))
+    }
+
+    fn hash(&self) -> String {
+        blake3::hash(self.text.as_bytes()).to_hex().to_string()
+    }
+}
+
+pub fn revoke(home: &Home, workspace: &Path) -> anyhow::Result<()> {
+    change_trust(home, |trusted| _ = trusted.remove(&*workspace.to_string_lossy()))
+}
+
+fn change_trust(home: &Home, change: impl FnOnce(&mut BTreeMap<String, String>)) -> anyhow::Result<()> {
+    let _lock = home.lock_files()?;
+    let mut trusted = trusted(home);
+    change(&mut trusted);
+    home.write_private(TRUSTED, &(serde_json::to_string_pretty(&trusted)? + "\n"))
+}
+
+/// A file that cannot be read trusts nothing.
+fn trusted(home: &Home) -> BTreeMap<String, String> {
+    std::fs::read(home.file(TRUSTED))
+        .ok()
+        .and_then(|bytes| serde_json::from_slice(&bytes).ok())
+        .unwrap_or_default()
+}

@@ -1,0 +1,138 @@
+//! Routes about MCP servers, and what a session has of them.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use relume_actors::{Answer, Catalog, ErrorKind, Page, ServerInfo};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::extract::{Body, Path, Query, wait_of};
+use super::inputs::Effect;
+use super::{App, Problem};
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(list_servers))
+        .routes(routes!(restart_servers))
+        .routes(routes!(get_catalog))
+        .routes(routes!(reload))
+        .routes(routes!(answer_question))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Server {
+    #[serde(flatten)]
+    info: ServerInfo,
+    /// Its sandbox. This version has none.
+    #[serde(rename = "box")]
+    #[schema(value_type = Option<Object>)]
+    sandbox: (),
+}
+
+impl From<ServerInfo> for Server {
+    fn from(info: ServerInfo) -> Self {
+        Self { info, sandbox: () }
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct ServersQuery {
+    /// Only this folder's servers, with those of its .mcp.json.
+    #[param(value_type = Option<String>)]
+    workspace: Option<PathBuf>,
+    /// The `next` of the page before.
+    after: Option<String>,
+}
+
+/// The MCP servers that sessions have, and those that are defined and that none has. Starts none.
+#[utoipa::path(get, path = "/servers", params(ServersQuery), responses((status = 200, body = Page<Server>), Problem))]
+async fn list_servers(
+    State(app): State<App>,
+    Query(query): Query<ServersQuery>,
+) -> Result<Json<Page<Server>>, Problem> {
+    let workspace = query.workspace.map(|folder| folder.canonicalize().unwrap_or(folder));
+    let Page { items, next } = app.tree.servers(workspace.as_deref(), query.after.as_deref()).await?;
+    Ok(Json(Page { items: items.into_iter().map(Server::from).collect(), next }))
+}
+
+/// Restarts each server of this name once no call is with it, or drops it if the settings no longer have it.
+#[utoipa::path(post, path = "/servers/{name}/restart", params(("name" = String, Path)), responses((status = 200, body = Effect), Problem))]
+async fn restart_servers(State(app): State<App>, Path(name): Path<String>) -> Result<Json<Effect>, Problem> {
+    Ok(Json(Effect { changed: app.tree.restart_servers(&name).await? > 0 }))
+}
+
+#[derive(Serialize, ToSchema)]
+struct SessionCatalog {
+    tools: Vec<relume_actors::ToolInfo>,
+    /// This version has none.
+    #[schema(value_type = Vec<Object>)]
+    commands: [(); 0],
+    servers: Vec<Server>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct CatalogQuery {
+    /// The most seconds to wait for a server that was never seen. By default, its `startupTimeoutMs`.
+    wait: Option<f64>,
+}
+
+/// The session's tools, commands and servers.
+#[utoipa::path(
+    get, path = "/sessions/{id}/catalog", params(("id" = String, Path), CatalogQuery),
+    responses((status = 200, body = SessionCatalog), Problem),
+)]
+async fn get_catalog(
+    State(app): State<App>,
+    Path(id): Path<String>,
+    Query(query): Query<CatalogQuery>,
+) -> Result<Json<SessionCatalog>, Problem> {
+    let patience = query.wait.map_or(Ok(Duration::MAX), |seconds| wait_of(Some(seconds)))?;
+    let Catalog { tools, servers, .. } = app.tree.catalog(&id, patience).await?;
+    Ok(Json(SessionCatalog { tools, commands: [], servers: servers.into_iter().map(Server::from).collect() }))
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Reloaded {
+    pub state: ReloadState,
+    /// Why it failed, or what was skipped.
+    pub detail: String,
+}
+
+#[derive(PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ReloadState {
+    Applied,
+    Failed,
+}
+
+/// Reads the files again, and has the session's servers list their tools again.
+#[utoipa::path(post, path = "/sessions/{id}/reload", params(("id" = String, Path)), responses((status = 200, body = Reloaded), Problem))]
+async fn reload(State(app): State<App>, Path(id): Path<String>) -> Result<Json<Reloaded>, Problem> {
+    Ok(Json(match app.tree.reload(&id).await {
+        Ok(skipped) => Reloaded { state: ReloadState::Applied, detail: skipped.join("; ") },
+        Err(error) if error.kind() == ErrorKind::Configuration => {
+            Reloaded { state: ReloadState::Failed, detail: error.to_string() }
+        }
+        Err(error) => return Err(error.into()),
+    }))
+}
+
+/// Answers one of the session's `questions`.
+#[utoipa::path(
+    put, path = "/sessions/{id}/questions/{question}", request_body = Answer,
+    params(("id" = String, Path), ("question" = String, Path)), responses((status = 200, body = Effect), Problem),
+)]
+async fn answer_question(
+    State(app): State<App>,
+    Path((id, question)): Path<(String, String)>,
+    Body(answer): Body<Answer>,
+) -> Result<Json<Effect>, Problem> {
+    Ok(Json(Effect { changed: app.tree.answer(&id, &question, answer).await? }))
+}
