@@ -1,4 +1,4 @@
-//! SIGKILL at random instants, start-up included, under concurrent sessions.
+//! SIGKILL at random instants, start-up included, under concurrent sessions that share an MCP server.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -22,6 +22,12 @@ async fn nor_does_one_while_kernels_are_released_after_every_cell() {
 async fn storm(kills: u64, budget_mb: u64) {
     let mut world = World::new(Protocol::Chat).await;
     world.configure(|config| config["kernelBudgetMb"] = json!(budget_mb));
+    let mut server = world.fake("fake", json!({"tools": [{"name": "count"}]}));
+    server["startupTimeoutMs"] = json!(80_000);
+    world.add_server("fake", server);
+    // This session keeps the server running while the others come and go.
+    world.begin().await;
+    world.kill_daemon().await;
     let (over, turns) = (Cell::new(false), Cell::new(0));
     let workers = futures::future::join_all((0..WORKERS).map(|worker| work(&world, worker, &over, &turns)));
     let early_kills = tokio::select! {
@@ -30,6 +36,9 @@ async fn storm(kills: u64, budget_mb: u64) {
     };
     println!("{kills} kills, {early_kills} of them in start-up; {} turns; seed {}", turns.get(), seed());
 
+    assert_eq!(["started", "initialize"].map(|what| world.seen("fake", what).len()), [1, 1]);
+    world.ok(&["rm", "s"]).await;
+    until(async || world.server("fake").await["id"].is_null()).await;
     assert_has(&world.ok(&["journal", "verify"]).await, &["is whole"]);
     world.ok(&["journal", "replay"]).await;
     if cfg!(target_os = "linux") {
@@ -67,7 +76,8 @@ async fn kill_repeatedly(world: &World, kills: u64, over: &Cell<bool>) -> u64 {
     early_kills
 }
 
-/// Each call adds a line to its session's file and one to a variable, so a loss or a repeat shows in both.
+/// A cell, a call to the server, and a cell that calls it. Each adds a line to its session's file, and the cells
+/// add to a variable, so a loss or a repeat shows.
 async fn play_the_model(world: &World) {
     loop {
         let request = world.model.next().await;
@@ -79,13 +89,18 @@ async fn play_the_model(world: &World) {
         let said: Vec<_> =
             body["messages"].as_array().unwrap().iter().filter(|message| message["role"] == "user").collect();
         let (session, count) = (text(&said[0]["content"]), results.len() as u64);
-        if count == said.len() as u64 * CALLS_PER_TURN {
-            request.answer(&count.to_string());
-        } else {
-            let log = format!("print({}, file=open('{session}', 'a'), flush=True)", count + 1);
-            request.call(&format!(
-                "import time\n{log}\ntime.sleep({count} % 4 / 200)\nn = globals().get('n', 0) + 1\nn"
-            ));
+        let (next, add) = (count + 1, "n = globals().get('n', 0) +");
+        match count % CALLS_PER_TURN {
+            _ if count == said.len() as u64 * CALLS_PER_TURN => request.answer(&count.to_string()),
+            0 => {
+                let log = format!("print({next}, file=open('{session}', 'a'), flush=True)");
+                request.call(&format!("import time\n{log}\ntime.sleep({count} % 4 / 200)\n{add} 1\nn"));
+            }
+            1 => request.call_tool("mcp_fake_count", json!({"file": session, "count": next})),
+            _ => {
+                let call = format!("r = await mcp.call('fake/count', file='{session}', count={next})");
+                request.call(&format!("{call}\n{add} 2\nassert int(r.content[0].text) == n\nn"));
+            }
         }
     }
 }

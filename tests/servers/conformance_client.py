@@ -33,7 +33,7 @@ class User:
 
     def must(self, *arguments):
         """Runs a command, and again after each login that it asks for."""
-        while (done := self.run(*arguments)).returncode == 1 and "relume mcp login" in done.stderr:
+        while (done := self.run(*arguments)).returncode == 1 and "relume mcp login" in done.stdout + done.stderr:
             self.logins += 1
             if self.logins > MOST_LOGINS:
                 break

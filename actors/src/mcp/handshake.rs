@@ -85,7 +85,7 @@ impl Server {
         };
         let protocol = text_at(&result, "protocolVersion");
         if rpc::HANDSHAKE_VERSIONS.contains(&protocol) || protocol == rpc::STATELESS_VERSION {
-            return vec![Event::Connected(peer_of(&result, protocol, false))];
+            return vec![Event::Connected(peer_of(&result, protocol))];
         }
         let (protocol, known) = (rpc::clipped(protocol, 40), rpc::HANDSHAKE_VERSIONS.join(", "));
         let why =
@@ -98,8 +98,9 @@ impl Connection {
     pub(super) fn probe_answered(&self, request: u64, reply: Reply) -> Vec<Event> {
         vec![match reply {
             Ok(result) if names_our_version(&result["supportedVersions"]) => {
-                let peer = peer_of(&result, rpc::STATELESS_VERSION, true);
-                if self.awaits(Purpose::Initialize) {
+                let peer = peer_of(&result, rpc::STATELESS_VERSION);
+                // A process may change its era at `initialize`. A URL serves each request as it comes.
+                if self.awaits(Purpose::Initialize) && !self.is_remote {
                     Event::Discovered(peer)
                 } else {
                     Event::Connected(peer)
@@ -140,7 +141,7 @@ fn names_our_version(versions: &Value) -> bool {
         .is_some_and(|versions| versions.iter().any(|version| version == rpc::STATELESS_VERSION))
 }
 
-fn peer_of(result: &Value, protocol: &str, is_stateless: bool) -> Peer {
+fn peer_of(result: &Value, protocol: &str) -> Peer {
     let info = result.get("serverInfo").unwrap_or(&result["_meta"]["io.modelcontextprotocol/serverInfo"]);
     let software = format!("{} {}", text_at(info, "name"), text_at(info, "version"));
     let known = ["tools", "prompts", "resources"].into_iter().filter_map(|name| {
@@ -149,7 +150,7 @@ fn peer_of(result: &Value, protocol: &str, is_stateless: bool) -> Peer {
     });
     Peer {
         protocol: protocol.to_owned(),
-        is_stateless,
+        is_stateless: protocol == rpc::STATELESS_VERSION,
         capabilities: Value::Object(known.collect()).to_string(),
         software: rpc::clipped(software.trim(), SOFTWARE_CHARACTERS),
         instructions: rpc::clipped(text_at(result, "instructions").trim(), INSTRUCTIONS_CHARACTERS),

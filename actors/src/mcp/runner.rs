@@ -17,6 +17,8 @@ use crate::services::Services;
 use crate::{Error, ErrorKind};
 
 const SILENCE: Duration = Duration::from_secs(1);
+/// Silence counts from when a remote server has taken the probe, unless that takes longer than this.
+const JOURNEY: Duration = Duration::from_secs(4);
 /// Long enough for a first `npx` on a slow line.
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(300);
 const PAGE_LIMIT: Duration = Duration::from_secs(120);
@@ -29,7 +31,7 @@ struct Shared {
     id: String,
     services: Arc<Services>,
     wire: watch::Sender<Option<Wire>>,
-    /// For each call that is being timed, by its JSON-RPC id.
+    /// For each request that is being timed, by its JSON-RPC id.
     progress: Mutex<HashMap<u64, mpsc::Sender<String>>>,
 }
 
@@ -78,6 +80,9 @@ impl Runner for ServerRunner {
                 // Here, or the first report of progress could come before the task.
                 let progress = match timer {
                     Timer::Call { sent: Some(request), .. } => Some(self.0.follow_progress(request)),
+                    Timer::Silence { since } if server.identity.is_remote => {
+                        Some(self.0.follow_progress(since))
+                    }
                     _ => None,
                 };
                 Box::pin(worker(instance).wait(timer, progress))
@@ -226,7 +231,11 @@ impl Worker {
         }
         match (&timer, progress) {
             (Timer::Call { call, .. }, Some(progress)) => self.outwait_progress(call, progress, delay).await,
-            _ => tokio::time::sleep(delay).await,
+            (_, Some(mut taken)) => {
+                let _ = tokio::time::timeout(JOURNEY, taken.recv()).await;
+                tokio::time::sleep(delay).await;
+            }
+            (_, None) => tokio::time::sleep(delay).await,
         }
         self.reporter.report(Command::Elapsed(timer)).await.map(drop)
     }

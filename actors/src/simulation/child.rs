@@ -1,82 +1,73 @@
-//! A keeper's real relay, with a stand-in for Python behind it.
+//! A keeper's real relay, with a stand-in for Python or for an MCP server behind it.
 
-use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+use super::python::Python;
+use super::server::McpServer;
 use crate::keeper::{Exit, Relay};
 
-#[derive(Serialize, Deserialize)]
-pub enum ToChild {
-    Run { call: u64, code: String },
-    Interrupt { call: u64 },
-    Release,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum FromChild {
-    Ready,
-    Result { call: u64, text: String, was_cut: bool },
-    Released,
-}
-
-#[derive(Default)]
 pub struct Keeper {
     pub relay: Relay,
-    is_ready: bool,
-    running: Option<(u64, String, bool)>,
-    is_releasing: bool,
+    pub program: Program,
     pub has_exited: bool,
 }
 
+pub enum Program {
+    Python(Python),
+    Server(McpServer),
+}
+
+/// What a program did in one step.
+#[derive(Default)]
+pub struct Deed {
+    pub says: Vec<Value>,
+    /// The code of a cell or a call that it began.
+    pub began: Option<String>,
+    pub exits: bool,
+}
+
+impl Deed {
+    pub fn saying(frame: impl serde::Serialize) -> Self {
+        Self { says: vec![serde_json::json!(frame)], ..Self::default() }
+    }
+}
+
 impl Keeper {
-    pub fn can_step(&self) -> bool {
-        !self.has_exited
-            && (!self.is_ready
-                || !self.relay.to_child.is_empty()
-                || self.running.is_some()
-                || self.is_releasing
-                || self.relay.stop_asked)
+    pub fn of(program: Program) -> Self {
+        Self { relay: Relay::default(), program, has_exited: false }
     }
 
-    /// Reads one request if `reads` and there is one, else gets on with its work. Returns a cell that it began.
-    pub fn step(&mut self, reads: bool) -> Option<String> {
-        let line_end = self.relay.to_child.iter().position(|&byte| byte == b'\n');
-        if !std::mem::replace(&mut self.is_ready, true) {
-            self.say(FromChild::Ready);
-        } else if let Some(end) = line_end.filter(|_| reads) {
-            let line: Vec<u8> = self.relay.to_child.drain(..=end).collect();
-            return self.obey(serde_json::from_slice(&line).unwrap());
-        } else if let Some((call, code, was_cut)) = self.running.take() {
-            self.say(FromChild::Result { call, text: format!("ran {code}"), was_cut });
-        } else if self.is_releasing {
-            self.say(FromChild::Released);
-            self.exit();
-        } else if self.relay.stop_asked {
+    pub fn can_step(&self) -> bool {
+        let has_work = match &self.program {
+            Program::Python(python) => python.has_work(),
+            Program::Server(server) => server.has_work(),
+        };
+        !self.has_exited && (has_work || !self.relay.to_child.is_empty() || self.relay.stop_asked)
+    }
+
+    /// Reads one line if `reads` and there is one, else gets on with its work. Returns code that it began.
+    pub fn step(&mut self, reads: bool) -> Result<Option<String>, String> {
+        let line_end = self.relay.to_child.iter().position(|&byte| byte == b'\n').filter(|_| reads);
+        let line: Option<Vec<u8>> = line_end.map(|end| self.relay.to_child.drain(..=end).collect());
+        let deed = match (&mut self.program, line) {
+            (Program::Python(python), Some(line)) => python.obey(serde_json::from_slice(&line).unwrap())?,
+            (Program::Server(server), Some(line)) => server.obey(&serde_json::from_slice(&line).unwrap())?,
+            (Program::Python(python), None) if python.has_work() => python.work(),
+            (Program::Server(server), None) if server.has_work() => server.work(),
+            (_, None) => Deed { exits: self.relay.stop_asked, ..Deed::default() },
+        };
+        deed.says
+            .iter()
+            .for_each(|frame| self.relay.read_from_child(format!("{frame}\n").as_bytes()).unwrap());
+        if deed.exits {
             self.exit();
         }
-        None
+        Ok(deed.began)
     }
 
     pub fn exit(&mut self) {
         if !std::mem::replace(&mut self.has_exited, true) {
             self.relay.child_exited(Exit { how: "exited".into(), stderr_tail: String::new() }).unwrap();
         }
-    }
-
-    fn obey(&mut self, request: ToChild) -> Option<String> {
-        match request {
-            ToChild::Run { call, code } => {
-                (self.running, self.is_releasing) = (Some((call, code.clone(), false)), false);
-                return Some(code);
-            }
-            ToChild::Interrupt { call } => {
-                self.running.iter_mut().for_each(|running| running.2 |= running.0 == call)
-            }
-            ToChild::Release => self.is_releasing = true,
-        }
-        None
-    }
-
-    fn say(&mut self, frame: FromChild) {
-        self.relay.read_from_child(format!("{}\n", serde_json::json!(frame)).as_bytes()).unwrap();
     }
 }

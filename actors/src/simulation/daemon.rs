@@ -1,12 +1,14 @@
-//! All that a crash takes: the actors' states, the appends not yet committed, and the link to the keeper.
+//! All that a crash takes: the actors' states, the appends not yet committed, and the links to the keepers.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use futures::executor::block_on;
 use relume_journal::{Append, Journal, MemoryDisk};
 
+use super::session::ID;
 use crate::Error;
-use crate::kernel::{self, Kernel};
+use crate::kernel::Kernel;
+use crate::mcp::Server;
 use crate::runtime::{Entity, Machine, stream_of};
 use crate::session::Session;
 
@@ -14,8 +16,10 @@ pub struct Daemon {
     pub journal: Journal,
     pub session: Actor<Session>,
     pub kernel: Actor<Kernel>,
+    pub server: Actor<Server>,
     pub queue: Queue,
-    pub link: Option<Link>,
+    /// By instance.
+    pub links: BTreeMap<String, Link>,
     /// Answers to clients, each with the position that must be durable first.
     pub answers: Vec<(u64, String)>,
 }
@@ -33,13 +37,14 @@ pub struct Queue {
 
 #[derive(Default)]
 pub struct Link {
-    pub instance: String,
+    pub is_servers: bool,
     pub to_keeper: Vec<u8>,
     pub from_keeper: Vec<u8>,
     pub is_caught_up: bool,
     /// A frame's number, and the position that must be durable before it is acknowledged.
     pub unacknowledged: Option<(u64, u64)>,
-    pub sent: BTreeSet<kernel::Job>,
+    /// The work that has had its turn on this link.
+    pub sent: BTreeSet<String>,
 }
 
 impl Daemon {
@@ -49,9 +54,10 @@ impl Daemon {
         Self {
             session: Actor::load(&journal),
             kernel: Actor::load(&journal),
+            server: Actor::load(&journal),
             journal,
             queue,
-            link: None,
+            links: BTreeMap::new(),
             answers: Vec::new(),
         }
     }
@@ -73,17 +79,21 @@ impl Daemon {
 
 impl<E: Entity> Actor<E> {
     fn load(journal: &Journal) -> Self {
-        Self { machine: Machine::default().caught_up(journal, &stream_of::<E>("s")).unwrap(), position: 0 }
+        Self { machine: Machine::default().caught_up(journal, &stream_of::<E>(ID)).unwrap(), position: 0 }
     }
 
     pub fn state(&self) -> &E {
         &self.machine.state
     }
 
+    pub fn would_change(&self, command: E::Command) -> bool {
+        !self.state().decide(command, 0).is_ok_and(|events| events.is_empty())
+    }
+
     /// Returns the position that makes the command's effect durable.
     pub fn tell(&mut self, command: E::Command, queue: &mut Queue, now_ms: u64) -> Result<u64, Error> {
         let (seq_before, events) = (self.machine.seq, self.state().decide(command, now_ms)?);
-        if let Some(append) = self.machine.advance(events, &stream_of::<E>("s"), now_ms)? {
+        if let Some(append) = self.machine.advance(events, &stream_of::<E>(ID), now_ms)? {
             queue.position += self.machine.seq - seq_before;
             self.position = queue.position;
             queue.appends.push_back(append);

@@ -1,10 +1,13 @@
-//! A deterministic simulation of one session and its kernel.
+//! A deterministic simulation of one session, its kernel and an MCP server.
 //!
 //! The entities, the journal and the keeper's [`Relay`](crate::keeper::Relay) are the real ones. The clock,
-//! the model, Python and the runners' I/O are simulated, and a seed chooses what happens next at each step.
+//! the model, Python, the server and the runners' I/O are simulated, and a seed chooses what happens next at each step.
 
 mod child;
 mod daemon;
+mod python;
+mod server;
+mod session;
 mod world;
 
 use self::world::{Bug, Faults, World};
@@ -59,6 +62,8 @@ fn each_planted_bug_is_caught() {
         (Bug::SendsBeforeSync, "ran twice"),
         (Bug::NumbersFramesByCounter, "ran twice"),
         (Bug::AcknowledgesBeforeSync, "never ends"),
+        (Bug::CallsBeforeSync, "ran twice"),
+        (Bug::KeepsNoCursor, "ran twice"),
     ];
     for (bug, symptom) in cases {
         let is_caught = |seed| {

@@ -42,7 +42,9 @@ fn entry_of(args: &AddArgs) -> anyhow::Result<Value> {
         ("stdio", _) => return Err(exit::usage("--header is for a server at a URL; give a program --env")),
         (kind, [url]) if args.env.is_empty() && args.cwd.is_none() => json!({"type": kind, "url": url}),
         _ => {
-            return Err(exit::usage("a server at a URL takes no arguments, --env or --cwd; give it --header"));
+            return Err(exit::usage(
+                "a server at a URL takes no arguments, --env or --cwd; give it --header",
+            ));
         }
     };
     for variable in &args.env {

@@ -34,7 +34,7 @@ async fn a_question_waits_in_the_session_across_a_crash_and_its_answer_is_checke
         world.crash().await;
         let answered = r#"{"action": "accept", "content": {"name": "Ada", "age": 30}}"#;
         let request = world.model.next().await;
-assert_eq!(request.last_result(), answered);
+        assert_eq!(request.last_result(), answered);
         assert_eq!(accept(json!({"name": "Ada"})).await, (200, json!({"changed": false})));
         assert_eq!(accept(json!({"name": "Bob"})).await.0, 409);
         assert_eq!(world.notices().await.len(), 2, "the question and the answer, once each");

@@ -57,6 +57,10 @@ impl Remote {
         loop {
             drop(self.renewing.lock().await);
             let session = self.session.borrow().clone();
+            // A server drops a question that it has no stream for.
+            if session.is_open && outgoing.is_call() && !self.legacy.initialized() {
+                let _ = self.is_listening.subscribe().wait_for(|is_listening| *is_listening).await;
+            }
             let refusal = match Refusal::of(self.post(outgoing, &session).await?).await {
                 Ok(response) => return self.read_answer(id, outgoing, response).await,
                 Err(refusal) => refusal,
@@ -104,6 +108,7 @@ impl Remote {
         let session_id = response.headers().get(SESSION_HEADER).cloned();
         let answer = self.read_answer(id, initialize, response).await?;
         if let Some(Ok(result)) = &answer {
+            self.is_listening.send_replace(false);
             self.session.send_replace(Session {
                 id: session_id,
                 protocol: result["protocolVersion"].as_str().and_then(|version| version.parse().ok()),
@@ -115,6 +120,7 @@ impl Remote {
     }
 
     async fn read_answer(&self, id: u64, outgoing: &Outgoing, response: Response) -> Answer {
+        self.pass_on(Incoming::Progress { request: id, text: String::new() }, None).await;
         if self.legacy.initialized() || response.status() == StatusCode::ACCEPTED {
             return Ok(None);
         }

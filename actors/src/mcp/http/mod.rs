@@ -68,6 +68,11 @@ impl Outgoing {
         self.message["id"].as_u64().filter(|_| !self.method().is_empty())
     }
 
+    /// As against a request of relume's own.
+    fn is_call(&self) -> bool {
+        !self.message["params"]["_meta"]["progressToken"].is_null()
+    }
+
     fn stateless_version(&self) -> Option<&str> {
         self.message["params"]["_meta"][rpc::VERSION_KEY].as_str()
     }

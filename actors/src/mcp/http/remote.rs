@@ -19,6 +19,7 @@ use crate::services::Services;
 
 pub const SESSION_HEADER: &str = "mcp-session-id";
 pub const EVENT_STREAM: &str = "text/event-stream";
+const NEEDS_RIGHTS: &str = "needs more rights than you have granted";
 const MOST_REDIRECTS: usize = 3;
 const FAREWELL_LIMIT: Duration = Duration::from_secs(5);
 
@@ -29,6 +30,8 @@ pub struct Remote {
     /// `None` if the settings give an `Authorization` header.
     tokens: Option<Tokens>,
     pub session: watch::Sender<Session>,
+    /// Whether the stream for what the server says unasked has had its chance to open.
+    pub is_listening: watch::Sender<bool>,
     /// Held while an expired session is replaced, so that calls share one handshake.
     pub renewing: Mutex<()>,
     /// Where messages go, on the older transport.
@@ -56,8 +59,18 @@ impl Remote {
         let logins = services.settings_or_default().logins_in(&services.home.0);
         let tokens = (!endpoint.headers.contains_key(AUTHORIZATION))
             .then(|| Tokens::new(&logins, &endpoint.url, services.clients.clone()));
-        let (session, renewing, legacy) = Default::default();
-        Self { services, name: name.to_owned(), endpoint, tokens, session, renewing, legacy, arrive }
+        let (session, is_listening, renewing, legacy) = Default::default();
+        Self {
+            services,
+            name: name.to_owned(),
+            endpoint,
+            tokens,
+            session,
+            is_listening,
+            renewing,
+            legacy,
+            arrive,
+        }
     }
 
     pub fn has_shaken_hands(&self) -> bool {
@@ -74,7 +87,11 @@ impl Remote {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
         let url = self.legacy.get().map_or(&self.endpoint.url, |channel| &channel.url);
-        self.request(Method::POST, url, headers, &outgoing.line).await
+        self.request(Method::POST, url, headers, &outgoing.line).await.map_err(|failure| {
+            // Its other tools may need no more rights.
+            let spares_rest = outgoing.is_call() && failure.why.starts_with(NEEDS_RIGHTS);
+            Failure { cause: failure.cause.filter(|_| !spares_rest), ..failure }
+        })
     }
 
     pub async fn get_stream(&self, session: &Session, last_event: Option<&str>) -> Result<Response, Failure> {
@@ -115,7 +132,7 @@ impl Remote {
                 }
                 (StatusCode::UNAUTHORIZED, _) => "needs you to sign in",
                 (StatusCode::FORBIDDEN, Some(challenge)) if challenge.contains("insufficient_scope") => {
-                    "needs more rights than you have granted"
+                    NEEDS_RIGHTS
                 }
                 _ => return Ok(response),
             };
@@ -124,10 +141,7 @@ impl Remote {
                 return Err(unsent(why, Cause::Unusable));
             };
             tokens.note_challenge(challenge.unwrap_or_default()).await;
-            let failure = unsent(format!("{needs}: run `relume mcp login {}`", self.name), Cause::Unusable);
-            // Its other tools may need no more.
-            let cause = failure.cause.filter(|_| response.status() == StatusCode::UNAUTHORIZED);
-            return Err(Failure { cause, ..failure });
+            return Err(unsent(format!("{needs}: run `relume mcp login {}`", self.name), Cause::Unusable));
         }
     }
 

@@ -16,6 +16,8 @@ use crate::net;
 const DEFAULT_RETRY: Duration = Duration::from_secs(1);
 const SHORTEST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
+/// Some servers send a stream's headers only with its first event.
+const OPENING_PATIENCE: Duration = Duration::from_secs(2);
 /// Attempts in a row that may bring no event.
 const MOST_FRUITLESS: u32 = 5;
 
@@ -106,7 +108,11 @@ impl Remote {
         let mut place = Place::default();
         loop {
             let began = tokio::time::Instant::now();
-            match self.get_stream(session, place.last_event.as_deref()).await {
+            let last_event = place.last_event.clone();
+            let mut opening = std::pin::pin!(self.get_stream(session, last_event.as_deref()));
+            let in_time = tokio::time::timeout(OPENING_PATIENCE, &mut opening).await;
+            self.is_listening.send_replace(true);
+            match if let Ok(opened) = in_time { opened } else { opening.await } {
                 Ok(response) if is_event_stream(&response) => {
                     _ = self.read_events(response, None, &mut place).await
                 }
