@@ -215,7 +215,7 @@ pub struct ReplayArgs {
 
 #[derive(clap::Args)]
 pub struct DumpArgs {
-    /// Only this stream, such as session/ID, or this kind of stream, such as kernel. May be repeated
+    /// Only this stream, such as session/ID, or this kind of stream, such as kernel or mcp. May be repeated
     #[arg(long, value_name = "S")]
     pub stream: Vec<String>,
     /// Only events of this type, such as tool_called. May be repeated
