@@ -23,7 +23,22 @@ FORM = {
         "required": ["name"],
     },
 }
-TOOLS = "echo pid env wait fail refuse crash image progress ask grow huge deep ping".split()
+TOOLS = [
+    "echo",
+    "pid",
+    "env",
+    "wait",
+    "fail",
+    "refuse",
+    "crash",
+    "image",
+    "progress",
+    "ask",
+    "grow",
+    "huge",
+    "deep",
+    "ping",
+]
 
 
 class Refusal(Exception):

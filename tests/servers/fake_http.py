@@ -1,6 +1,7 @@
 """fake.py on loopback: streamable HTTP at /mcp, the older transport at /sse, and an OAuth server.
 
-It prints its port, and ends with its input. A POST to /forget ends its sessions, and one to /revoke its tokens.
+It prints its port, and ends with its input. A POST to /forget ends its sessions, and one to /revoke
+its tokens.
 """
 
 import json
@@ -55,7 +56,9 @@ class Handler(BaseHTTPRequestHandler):
         elif url.path == "/resource":
             self.reply(200, {"resource": f"{origin}/mcp", "authorization_servers": [origin]})
         elif url.path == "/.well-known/oauth-authorization-server":
-            about = {f"{name}_endpoint": f"{origin}/{name}" for name in ("authorization", "token", "registration")}
+            about = {
+                f"{name}_endpoint": f"{origin}/{name}" for name in ("authorization", "token", "registration")
+            }
             self.reply(200, {**about, "issuer": origin, "code_challenge_methods_supported": ["S256"]})
         elif url.path == "/authorization":
             query = dict(parse_qsl(url.query))
@@ -97,7 +100,10 @@ class Handler(BaseHTTPRequestHandler):
         if not is_granted or not self.headers["authorization"]:
             return self.reply(400, {"error": "invalid_grant"})
         tokens.update(access="access-" + os.urandom(8).hex(), refresh="refresh-" + os.urandom(8).hex())
-        self.reply(200, {"access_token": tokens["access"], "refresh_token": tokens["refresh"], "token_type": "Bearer"})
+        self.reply(
+            200,
+            {"access_token": tokens["access"], "refresh_token": tokens["refresh"], "token_type": "Bearer"},
+        )
 
     def serve(self, message):
         method, session = message.get("method"), self.headers["mcp-session-id"]

@@ -70,7 +70,8 @@ class Mcp:
 
     async def _pages(self, action: str, key: str, server: str) -> list[Any]:
         items: list[Any] = []
-        cursor, seen = None, set()
+        seen: set[str | None] = set()
+        cursor = None
         while cursor not in seen:
             seen.add(cursor)
             page = await self._ask(action, server=server, cursor=cursor)

@@ -97,7 +97,14 @@ class Monitor:
         self.previous: Capture | None = None
         self.backlog = b""
         self.woken, wake = os.pipe()
-        for descriptor in (wake, output, executor.incoming, executor.outgoing, asker.incoming, asker.outgoing):
+        for descriptor in (
+            wake,
+            output,
+            executor.incoming,
+            executor.outgoing,
+            asker.incoming,
+            asker.outgoing,
+        ):
             os.set_blocking(descriptor, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
