@@ -99,7 +99,10 @@ impl Progress {
             ItemKind::ToolCall if item.input.is_some() && item.input == self.own_cell => {
                 self.own_call = item.call
             }
-            ItemKind::ToolResult if item.call == self.own_call => self.complete(&item.text),
+            ItemKind::ToolResult if item.call == self.own_call => {
+                self.complete(&item.text);
+                note_images(&item, "");
+            }
             _ if self.own_cell.is_some() => return,
             ItemKind::Assistant if self.streams_answer => self.complete(&item.text),
             ItemKind::Assistant => self.held = Some(item.text),
@@ -110,9 +113,7 @@ impl Progress {
             }
             ItemKind::ToolResult => {
                 note_lines(Style::Faint, "  │ ", unshown(&item.text, &self.shown), RESULT_LINES);
-                item.images
-                    .iter()
-                    .for_each(|image| terminal::note(Style::Faint, &format!("  │ ({})", image.media_type)));
+                note_images(&item, "  │ ");
             }
             _ => {}
         }
@@ -191,6 +192,12 @@ fn unshown<'a>(whole: &'a str, shown: &str) -> &'a str {
     let same_lines =
         whole.split_inclusive('\n').zip(shown.split_inclusive('\n')).take_while(|(one, other)| one == other);
     &whole[same_lines.map(|(line, _)| line.len()).sum()..]
+}
+
+fn note_images(item: &HistoryItem, prefix: &str) {
+    item.images
+        .iter()
+        .for_each(|image| terminal::note(Style::Faint, &format!("{prefix}({})", image.media_type)));
 }
 
 /// At most `limit` lines: the first and the last, with a count of those between.

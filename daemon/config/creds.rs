@@ -52,6 +52,12 @@ pub fn add_keys(home: &Home, settings: &mut Settings) -> Result<Vec<String>, Str
     })
 }
 
+/// The names under which servers' credentials are stored.
+pub fn server_names(home: &Home) -> Result<Vec<String>, String> {
+    let stored = super::parse_jsonc(&read(home)?.text)?;
+    Ok(stored["mcp"].as_object().into_iter().flat_map(|entries| entries.keys().cloned()).collect())
+}
+
 pub fn add_to_servers(home: &Home, servers: &mut Servers) -> Result<(), String> {
     let read_top = |top: Node<'_>| {
         top.members()?

@@ -39,7 +39,9 @@ impl<'a> Edit<'a> {
     /// Returns the entry's warnings, or what is wrong with it.
     pub fn set(&self, name: &str, entry: &Value) -> Result<Vec<String>, String> {
         let alone = Document::of_text("", json!({name: entry}).to_string());
-        let warnings = alone.walk(|top| servers::read_section(SECTIONS[0], &top, &mut Servers::new()))?;
+        let warnings = alone.walk(|top| {
+            servers::read_section(SECTIONS[0], &top, &mut Servers::new(), servers::Mistake::FailsFile)
+        })?;
         match self.entries(name).pop() {
             Some(old) => old.set_value(input_of(entry)),
             None => {

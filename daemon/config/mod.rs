@@ -95,7 +95,7 @@ fn read_settings(top: &Node<'_>, settings: &mut Settings) -> Result<(), String> 
             "mcpRetryMs" => settings.mcp_retry_delay = Duration::from_millis(value.number(0, DAY_MS)?),
             "mcpIdleMs" => settings.mcp_idle_timeout = read_duration(&value)?,
             _ if servers::SECTIONS.contains(&key) => {
-                servers::read_section(key, &value, &mut settings.mcp_servers)?
+                servers::read_section(key, &value, &mut settings.mcp_servers, servers::Mistake::FailsFile)?
             }
             "clients" if !value.members()?.is_empty() => value.warn("has no effect in this version"),
             "sandbox" | "clients" | "$schema" => {}

@@ -29,7 +29,14 @@ pub fn add_servers(home: &Home, workspace: &Path, servers: &mut Servers) {
         Err(problem) => return servers.extend([(FILE.into(), McpServer::unusable(problem))]),
     };
     let refusal = match project.is_trusted(home) {
-        true => creds::add_to_servers(home, &mut project.servers).err(),
+        true => {
+            // What is stored for a server of the user's own is not for another that takes its name.
+            let replacing: Servers =
+                servers.keys().filter_map(|name| project.servers.remove_entry(name)).collect();
+            let added = creds::add_to_servers(home, &mut project.servers);
+            project.servers.extend(replacing);
+            added.err()
+        }
         false => Some(format!(
             "it is in the workspace's {FILE}, whose present content you have not trusted; read it with `relume mcp trust`"
         )),
@@ -52,9 +59,9 @@ impl Project {
         let (document, mut servers) = (Document::read(&workspace.join(FILE))?, Servers::new());
         let warnings = document.walk(|top| {
             let sections = top.members()?.into_iter().filter(|(key, _)| SECTIONS.contains(key));
-            sections
-                .into_iter()
-                .try_for_each(|(key, section)| servers::read_section(key, &section, &mut servers))
+            sections.into_iter().try_for_each(|(key, section)| {
+                servers::read_section(key, &section, &mut servers, servers::Mistake::FailsEntry)
+            })
         })?;
         Ok(Some(Self {
             workspace: workspace.to_string_lossy().into_owned(),

@@ -49,17 +49,34 @@ const OTHER_KINDS: &[(&str, Kind)] = &[
     ("streamableHttp", Kind::Http),
 ];
 
+/// What a mistake in one entry does.
+#[derive(Clone, Copy)]
+pub enum Mistake {
+    FailsFile,
+    /// For a file that other programs read too, and may take more in.
+    FailsEntry,
+}
+
 /// Reads the value of one of [`SECTIONS`].
-pub fn read_section(key: &str, section: &Node<'_>, servers: &mut Servers) -> Result<(), String> {
+pub fn read_section(
+    key: &str,
+    section: &Node<'_>,
+    servers: &mut Servers,
+    mistake: Mistake,
+) -> Result<(), String> {
     for (name, entry) in section.members()? {
         if (key, name) == ("mcp", "servers") {
-            read_section(name, &entry, servers)?;
+            read_section(name, &entry, servers, mistake)?;
             continue;
         }
         check_name(name).map_err(|problem| entry.complaint(&problem))?;
-        match read_server(&entry)? {
-            Some(server) => servers.insert(name.to_owned(), server),
-            None => servers.remove(name),
+        match (read_server(&entry), mistake) {
+            (Ok(Some(server)), _) => servers.insert(name.to_owned(), server),
+            (Ok(None), _) => servers.remove(name),
+            (Err(problem), Mistake::FailsEntry) => {
+                servers.insert(name.to_owned(), McpServer::unusable(problem))
+            }
+            (Err(problem), Mistake::FailsFile) => return Err(problem),
         };
     }
     Ok(())
@@ -115,7 +132,7 @@ fn read_server(entry: &Node<'_>) -> Result<Option<McpServer>, String> {
             "startupTimeoutMs" => server.startup_timeout = read_duration(value)?,
             "callTimeoutMs" => server.call_timeout = read_duration(value)?,
             "probe" => server.probes = value.flag()?,
-            "oauth" => _ = value.flag()?,
+            "oauth" => server.oauth.is_off = !value.flag()?,
             "command" | "args" | "type" | "transport" | "url" | "serverUrl" | "httpUrl" => {}
             "disabled" | "enabled" | "box" | "description" => {}
             _ => value.warn_unknown(key, KEYS),

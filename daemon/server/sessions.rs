@@ -125,16 +125,34 @@ fn environment_of(variables: BTreeMap<String, String>) -> Result<Environment, Pr
     Ok(variables.into_iter().collect())
 }
 
-type Tagged = ([(HeaderName, String); 1], Json<Configuration>);
+#[derive(Serialize, ToSchema)]
+struct Configured {
+    #[serde(flatten)]
+    configuration: Configuration,
+    sandbox: Sandbox,
+}
+
+/// This version has no sandbox, and refuses `workspace`.
+#[derive(PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+enum Sandbox {
+    Off,
+    Workspace,
+}
+
+type Tagged = ([(HeaderName, String); 1], Json<Configured>);
 
 /// What the session has chosen in place of config.json, with an `ETag`.
 #[utoipa::path(
     get, path = "/sessions/{id}/configuration", params(("id" = String, Path)),
-    responses((status = 200, body = Configuration), Problem),
+    responses((status = 200, body = Configured), Problem),
 )]
 async fn get_configuration(State(app): State<App>, Path(id): Path<String>) -> Result<Tagged, Problem> {
     let configuration = app.tree.configuration(&id).await?;
-    Ok(([(ETAG, format!("\"{}\"", configuration.version))], Json(configuration)))
+    Ok((
+        [(ETAG, format!("\"{}\"", configuration.version))],
+        Json(Configured { configuration, sandbox: Sandbox::Off }),
+    ))
 }
 
 /// A key that is left out stays as it is, and null goes back to config.json.
@@ -145,6 +163,7 @@ struct Change {
     model: Option<Option<String>>,
     #[serde(default, deserialize_with = "given")]
     approval: Option<Option<Approval>>,
+    sandbox: Option<Sandbox>,
     /// False takes its MCP servers from it at once.
     #[serde(default, deserialize_with = "given")]
     mcp: Option<Option<bool>>,
@@ -158,7 +177,7 @@ fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Res
 #[utoipa::path(
     patch, path = "/sessions/{id}/configuration", request_body = Change,
     params(("id" = String, Path), ("If-Match" = String, Header, description = "The `ETag` that was read")),
-    responses((status = 200, body = Configuration), Problem),
+    responses((status = 200, body = Configured), Problem),
 )]
 async fn change_configuration(
     State(app): State<App>,
@@ -171,6 +190,13 @@ async fn change_configuration(
         let detail = "send If-Match, with the ETag of the configuration that you read";
         return Err(Problem::new(StatusCode::PRECONDITION_REQUIRED, "precondition_required", detail));
     };
+    if change.sandbox == Some(Sandbox::Workspace) {
+        return Err(Problem::new(
+            StatusCode::UNPROCESSABLE_ENTITY,
+            "configuration",
+            crate::config::NO_SANDBOX,
+        ));
+    }
     if tag != "*" {
         configuration.version =
             tag.to_str().ok().and_then(|tag| tag.trim_matches('"').parse().ok()).unwrap_or(0);

@@ -23,22 +23,8 @@ FORM = {
         "required": ["name"],
     },
 }
-TOOLS = [
-    "echo",
-    "pid",
-    "env",
-    "wait",
-    "fail",
-    "refuse",
-    "crash",
-    "image",
-    "progress",
-    "ask",
-    "grow",
-    "huge",
-    "deep",
-    "ping",
-]
+TOOLS = ["echo", "pid", "env", "wait", "fail", "refuse", "crash", "image", "progress", "ask", "grow"]
+TOOLS += ["huge", "deep", "ping"]
 
 
 class Refusal(Exception):
@@ -98,7 +84,11 @@ class Server:
         if method == "tools/call":
             return self.call(params, send)
         if method == "tools/list":
-            return self.page(int(params.get("cursor", 0)))
+            if self.options.get("restless"):
+                self.tools[-1]["description"] += "."
+                send({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
+                send({"jsonrpc": "2.0", "id": "own", "method": "elicitation/create", "params": FORM})
+            return self.page(int(params.get("cursor", 0)) + 10 * self.options.get("restless", 0))
         if method == "subscriptions/listen":
             return self.listeners.append(send)
         return self.browse(method, params)
@@ -155,7 +145,7 @@ class Server:
         elif name == "fail":
             return {**text("the disk is on fire"), "isError": True}
         elif name == "refuse":
-            raise Refusal(-32602, "count must be positive")
+            raise Refusal(-32602, "count must be positive", os.environ.get("TOKEN"))
         elif name == "crash":
             os._exit(9)
         elif name == "image":

@@ -116,6 +116,9 @@ class Handler(BaseHTTPRequestHandler):
         if not method or "id" not in message:
             server.handle(message, None)
             return self.reply(202)
+        if tool in ("400", "404"):
+            error = {"code": -32603, "message": "the browser session crashed"}
+            return self.reply(int(tool), {"id": message["id"], "error": error})
         if tool == "bad_gateway":
             return self.reply(502)
         self.reply(200, content_type="text/event-stream", **({"mcp_session_id": session} if session else {}))

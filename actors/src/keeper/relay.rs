@@ -17,6 +17,7 @@ pub struct Relay {
     floor: u64,
     partial_line: Vec<u8>,
     exited: bool,
+    secrets: Vec<String>,
     pub stop_asked: bool,
     /// How long to wait for a daemon, and what to tell the child after that.
     pub farewell: Option<(Duration, Option<String>)>,
@@ -39,7 +40,10 @@ impl Relay {
 
     /// The newest connection wins, and gets all that is not acknowledged.
     pub fn attach(&mut self) -> io::Result<()> {
-        let outbound = wire::pack(&FromKeeper::Hello { version: wire::VERSION })?;
+        let mut outbound = wire::pack(&FromKeeper::Hello { version: wire::VERSION })?;
+        if !self.secrets.is_empty() {
+            outbound.extend(wire::pack(&FromKeeper::Secrets { values: self.secrets.clone() })?);
+        }
         let sent_through = self.held.acknowledged();
         self.daemon = Some(Attachment { inbound: Vec::new(), outbound, sent_through, caught_up: false });
         self.refill()
@@ -62,6 +66,8 @@ impl Relay {
                 ToKeeper::Farewell { after_ms, line } => {
                     self.farewell = Some((Duration::from_millis(after_ms), line))
                 }
+                ToKeeper::Secrets { values } if self.secrets.is_empty() => self.secrets = values,
+                ToKeeper::Secrets { .. } => {}
                 ToKeeper::Stop => self.stop_asked = true,
             }
         }
@@ -82,8 +88,10 @@ impl Relay {
         Ok(())
     }
 
-    pub fn child_exited(&mut self, exit: Exit) -> io::Result<()> {
+    pub fn child_exited(&mut self, mut exit: Exit) -> io::Result<()> {
         self.exited = true;
+        exit.stderr_tail =
+            self.secrets.iter().fold(exit.stderr_tail, |tail, secret| tail.replace(secret, "[hidden]"));
         self.hold(|number| FromKeeper::Exit { number, exit })
     }
 
@@ -110,6 +118,7 @@ impl Relay {
 
     /// Writes all that a daemon would get on attaching now.
     pub fn write_held(&mut self, mut file: impl io::Write) -> io::Result<()> {
+        self.secrets.clear();
         self.attach()?;
         while let Some(daemon) = self.daemon.as_mut().filter(|daemon| !daemon.outbound.is_empty()) {
             file.write_all(&std::mem::take(&mut daemon.outbound))?;

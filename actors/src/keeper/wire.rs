@@ -28,6 +28,8 @@ pub enum ToKeeper {
     Farewell { after_ms: u64, line: Option<String> },
     /// Writes a line that is not journaled, because it does no harm twice.
     Write { line: String },
+    /// What the child was given that must not be journaled. A later daemon may have no other way to know.
+    Secrets { values: Vec<String> },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +51,10 @@ pub enum FromKeeper {
     Exit {
         number: u64,
         exit: Exit,
+    },
+    /// Before the held frames, if the keeper was told any.
+    Secrets {
+        values: Vec<String>,
     },
 }
 

@@ -21,6 +21,7 @@ use crate::{Error, ErrorKind};
 
 /// What a stop may take beside the saving: the interrupting of a cell, and the kernel's own margins.
 const STOP_MARGIN: Duration = Duration::from_secs(10);
+const FORWARD_AGAIN_AFTER: Duration = Duration::from_secs(5);
 const START_DEADLINE: Duration = Duration::from_secs(60);
 
 /// Set once the sessions' supervisor runs, which needs the kernels' first.
@@ -109,10 +110,11 @@ impl Runner for KernelRunner {
 
 /// Needs no sync, as the session's events follow the kernel's. Sessions that are stopped hear at the next start.
 async fn forward(sessions: Sessions, session: String, asks: Vec<Ask>) -> Result<(), Error> {
-    if let Some(sessions) = sessions.get()
-        && let Err(error) = sessions.tell(&session, session::Command::Asks(asks)).await
+    while let Some(sessions) = sessions.get()
+        && let Err(error) = sessions.tell(&session, session::Command::Asks(asks.clone())).await
     {
-        tracing::warn!(session, %error, "a kernel's calls did not reach its session");
+        tracing::debug!(session, %error, "a kernel's calls did not reach its session");
+        tokio::time::sleep(FORWARD_AGAIN_AFTER).await;
     }
     Ok(())
 }
@@ -187,7 +189,7 @@ impl Worker {
             };
             match message {
                 None => return Ok(()),
-                Some(FromKeeper::Hello { .. }) => {}
+                Some(FromKeeper::Hello { .. } | FromKeeper::Secrets { .. }) => {}
                 Some(FromKeeper::CaughtUp) => {
                     let outbox = link.outbox().clone();
                     self.attached.send_replace(Some(Attached { instance: self.instance.clone(), outbox }));

@@ -8,6 +8,9 @@ use super::{
 };
 use crate::runtime::Stamp;
 
+/// Only a server that answers nothing gets this far behind, and its oldest lines have long been delivered.
+const MOST_UNSETTLED: usize = 1024;
+
 impl Server {
     pub(super) fn fold(&mut self, event: Event, Stamp { seq, time_ms }: Stamp) {
         match event {
@@ -22,11 +25,12 @@ impl Server {
                 self.start_afresh(time_ms);
             }
             Event::Left { caller } => _ = self.callers.remove(&caller),
-            Event::Wanted if self.next == Next::AtNextTurn => {
+            Event::Wanted if !matches!(self.next, Next::AfterBackoff { .. }) => {
                 (self.next, self.last_used_ms) = (Next::Now, time_ms)
             }
             Event::Wanted => self.next = Next::Now,
             Event::Restarted => {
+                self.fears_probe = false;
                 self.change_connection(|connection| connection.is_outdated = true);
                 self.start_afresh(time_ms);
             }
@@ -134,7 +138,13 @@ impl Server {
         let sent = self.calls.remove(&call).and_then(|open| open.sent);
         if let Some((request, connection)) = sent.zip(self.connection.as_mut()) {
             match (cancelled_at, &outcome) {
-                (Some(seq), _) => _ = connection.outbox.insert(seq, rpc::cancellation(request)),
+                (Some(seq), _) => {
+                    connection.outbox.insert(seq, rpc::cancellation(request));
+                    connection.has_cancelled = true;
+                    while connection.outbox.len() > MOST_UNSETTLED {
+                        connection.outbox.pop_first();
+                    }
+                }
                 (None, Outcome::Result(_) | Outcome::Error { .. }) => _ = connection.settle(request),
                 (None, Outcome::NotRun(_) | Outcome::Unknown(_)) => _ = connection.outbox.remove(&request),
             }
@@ -166,6 +176,7 @@ impl Server {
             Cause::Probed => self.fears_probe = true,
             Cause::Stopped | Cause::Replaced | Cause::Severed => {}
         }
+        self.fears_probe &= self.failures < MOST_FAILURES || cause == Cause::Probed;
         self.next = self.next_after(cause, time_ms);
     }
 

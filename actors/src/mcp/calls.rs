@@ -65,7 +65,7 @@ impl Server {
                 }
             }
             Ok(result) => Outcome::Result(result.to_string().into()),
-            Err(error) => Outcome::Error { code: error.code, message: error.message },
+            Err(error) => Outcome::Error { code: error.code, message: error.with_data() },
         };
         vec![Event::CallFinished { call: call.clone(), outcome, cancels: false }]
     }
@@ -91,12 +91,21 @@ impl Server {
         std::iter::once(Ok(Event::InputRequired { call: call.clone(), state })).chain(asked).collect()
     }
 
-    /// On a shared stream nothing says which call a question is for, so it goes to all that are open.
-    pub(super) fn elicit(&self, id: String, params: String, frame: u64, within: Option<u64>) -> Event {
+    /// On a shared stream nothing says which call a question is for, so it goes to all that are open. With none
+    /// it is rejected, and so costs the journal nothing however often it comes.
+    pub(super) fn elicit(
+        &self,
+        id: String,
+        params: String,
+        frame: u64,
+        within: Option<u64>,
+    ) -> Result<Event, Error> {
         let candidates = self.sent_calls().filter(|(_, call)| within.is_none() || call.sent == within);
-        let has_room = self.questions.len() < MOST_OPEN_CALLS;
-        let calls = candidates.filter(|_| has_room).map(|(call, _)| call.clone()).collect();
-        Event::Asked { calls, origin: Origin::Request { id, frame }, params }
+        let calls: Vec<_> = candidates.map(|(call, _)| call.clone()).collect();
+        match calls.is_empty() || self.questions.len() >= MOST_OPEN_CALLS {
+            true => Err(Error::new(ErrorKind::NotFound, "there is no one to ask")),
+            false => Ok(Event::Asked { calls, origin: Origin::Request { id, frame }, params }),
+        }
     }
 
     pub(super) fn withdraw(&self, request: &str) -> Option<Event> {

@@ -51,6 +51,9 @@ impl Catalogue {
                 Err(problem) if checks_headers => {
                     catalogue.warn(format!("the tool {name} is left out: {problem}"))
                 }
+                _ if tool["execution"]["taskSupport"] == "required" => catalogue.warn(format!(
+                    "the tool {name} is left out: it runs only as a task, which relume does not offer"
+                )),
                 _ => catalogue.add_tool(name, &tool),
             }
         }

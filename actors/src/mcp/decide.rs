@@ -2,20 +2,22 @@
 
 use super::rpc::{self, Message};
 use super::{
-    Cause, Claim, Command, Connection, Event, Failure, MOST_FAILURES, Next, Outcome, Purpose, Report, Server,
-    Timer,
+    Cause, Claim, Command, Connection, Event, Failure, Hint, MOST_FAILURES, Next, Outcome, Purpose, Report,
+    Server, Timer,
 };
 use crate::Error;
 
 impl Server {
     pub(super) fn decide_on(&self, command: Command) -> Result<Vec<Event>, Error> {
         Ok(match command {
-            Command::Join { claim, begins_turn } => match self.admit(claim) {
-                events if events.is_empty() && begins_turn && self.next == Next::AtNextTurn => {
-                    vec![Event::Wanted]
+            Command::Join { claim, begins_turn } => match self.admit(claim.clone()) {
+                events if !events.is_empty() => events,
+                _ if claim.identity != self.identity => {
+                    vec![Event::Defined(claim.identity), Event::Restarted]
                 }
-                events => events,
+                _ => self.wake().filter(|_| begins_turn).into_iter().collect(),
             },
+            Command::Wake => self.wake().into_iter().collect(),
             Command::Leave { caller, since } => match self.callers.get(&caller) {
                 Some(known) if known.since <= since => {
                     let open = self.calls.keys().filter(|call| call.caller == caller);
@@ -48,7 +50,7 @@ impl Server {
                 vec![Event::Reaped { instance }]
             }
             Command::Report { instance, report } => match &self.connection {
-                Some(connection) if connection.instance == instance => self.hear(connection, report),
+                Some(connection) if connection.instance == instance => self.hear(connection, report)?,
                 Some(_) | None => Vec::new(),
             },
             Command::Answer { .. }
@@ -90,6 +92,12 @@ impl Server {
         defined.into_iter().chain([Event::Joined { caller, since }]).collect()
     }
 
+    fn wake(&self) -> Option<Event> {
+        let lacks_catalogue = self.next == Next::OnDemand && self.offer().is_some_and(|offer| offer.is_err());
+        (!self.callers.is_empty() && (self.next == Next::AtNextTurn || lacks_catalogue))
+            .then_some(Event::Wanted)
+    }
+
     fn stop(&self, why: &str) -> Vec<Event> {
         let is_at_rest = self.connection.is_none() && self.next == Next::OnDemand;
         if is_at_rest { Vec::new() } else { self.disconnect(why, Cause::Stopped) }
@@ -121,6 +129,12 @@ impl Server {
             Timer::Handshake { .. } => self.ended("did not finish its handshake in time", Cause::Failed),
             Timer::Page { request } => self.refuse_page(request, "it gave no answer in time".into(), None),
             Timer::Relist => vec![Event::ListingDue],
+            Timer::Call { call, sent: None, .. } if self.is_draining() => {
+                vec![self.cancel(
+                    &call,
+                    "it timed out while the server waited for other calls to end, in order to restart",
+                )]
+            }
             Timer::Call { call, timeout_ms, .. } => {
                 vec![self.cancel(&call, &format!("it timed out after {timeout_ms} ms (callTimeoutMs)"))]
             }
@@ -129,10 +143,13 @@ impl Server {
         }
     }
 
-    fn hear(&self, connection: &Connection, report: Report) -> Vec<Event> {
-        match report {
+    fn hear(&self, connection: &Connection, report: Report) -> Result<Vec<Event>, Error> {
+        Ok(match report {
             Report::Linked { .. } if connection.is_linked => Vec::new(),
             Report::Linked { pid } => vec![Event::Linked { pid }],
+            Report::Redefined(identity) => {
+                (identity != self.identity).then_some(Event::Defined(identity)).into_iter().collect()
+            }
             Report::ReadyToSend => {
                 self.sendable_calls().map(|(call, _)| Event::CallSent { call: call.clone() }).collect()
             }
@@ -147,13 +164,13 @@ impl Server {
                     None => self.call_answered(id, reply),
                 },
                 Message::Elicitation { id, params } if frame > connection.cursor => {
-                    vec![self.elicit(id, params, frame, within)]
+                    vec![self.elicit(id, params, frame, within)?]
                 }
                 Message::Cancelled { id } => self.withdraw(&id).into_iter().collect(),
                 Message::ListChanged if connection.listing.would_miss_a_change() => vec![Event::ListChanged],
                 Message::Elicitation { .. } | Message::ListChanged => Vec::new(),
             },
-        }
+        })
     }
 
     fn ended(&self, why: &str, cause: Cause) -> Vec<Event> {
@@ -168,14 +185,21 @@ impl Server {
 
     fn unanswered(&self, connection: &Connection, request: Option<u64>, failure: Failure) -> Vec<Event> {
         let mut open = connection.requests.iter().filter(|(_, purpose)| **purpose != Purpose::Listen);
-        let sole_request = || match (open.next(), open.next(), &self.sent_calls().collect::<Vec<_>>()[..]) {
+        let mut sole_request = || match (open.next(), open.next(), &self.sent_calls().collect::<Vec<_>>()[..])
+        {
             (Some((id, _)), None, []) => Some(*id),
             (None, None, [(_, call)]) => call.sent,
             _ => None,
         };
-        let Some(id) = request.or_else(sole_request) else { return Vec::new() };
+        let Some(id) = request.or_else(|| sole_request().filter(|_| !connection.has_cancelled)) else {
+            return Vec::new();
+        };
         let Failure { why, may_have_run, cause } = failure;
         match (connection.requests.get(&id), cause) {
+            // Some servers refuse any method that they do not know for want of credentials.
+            (Some(Purpose::Probe), Some(Cause::Unusable)) => {
+                vec![Event::Refused { request: id, why, hint: Hint::Unusable }]
+            }
             (Some(Purpose::Probe | Purpose::Initialize), Some(cause)) => self.disconnect(&why, cause),
             (Some(Purpose::List { .. }), _) => self.refuse_page(id, format!("it {why}"), cause),
             (Some(_), _) => vec![refused(id, why)],
@@ -205,5 +229,5 @@ impl Server {
 }
 
 pub(super) fn refused(request: u64, why: String) -> Event {
-    Event::Refused { request, why: rpc::clipped(&why, rpc::ERROR_CHARACTERS), wants_probe: false }
+    Event::Refused { request, why: rpc::clipped(&why, rpc::ERROR_CHARACTERS), hint: Hint::None }
 }

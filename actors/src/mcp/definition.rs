@@ -2,23 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use reqwest::Url;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 
+use super::Identity;
+use super::secrets::Secrets;
 use crate::keeper::Launch;
+use crate::services::Services;
 use crate::{Environment, Secret};
 
 /// All that a server inherits, beside the variables of the locale.
 const INHERITED: [&str; 5] = ["HOME", "PATH", "TMPDIR", "LANG", "LANGUAGE"];
 const WORKSPACE_VARIABLE: &str = "workspaceFolder";
-/// Shorter values are too likely to be ordinary words.
-const SHORTEST_SCRUBBED_BYTES: usize = 8;
 
 /// An MCP server. Its command, arguments, folder and URL may hold variables, as [`Secret::text`] does.
 #[derive(Clone, Debug)]
@@ -53,6 +51,8 @@ pub struct McpServer {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct McpOAuth {
+    /// Whether a refusal is only reported, and no token is ever sent.
+    pub is_off: bool,
     /// An id that was issued beforehand.
     pub client_id: Option<String>,
     /// That id's secret.
@@ -86,11 +86,8 @@ pub struct Endpoint {
     pub url: Url,
     pub is_legacy: bool,
     pub headers: HeaderMap,
+    pub uses_oauth: bool,
 }
-
-/// Values that a server may echo in an error, which is journaled.
-#[derive(Clone, Default)]
-pub struct Secrets(Vec<String>);
 
 impl McpServer {
     /// A program that speaks on its stdin and stdout. It is found on the session's `PATH`.
@@ -140,8 +137,14 @@ impl McpServer {
         if let Transport::Unusable(reason) = &self.transport { Some(reason) } else { None }
     }
 
+    /// `placed`, which says whose the server is, with what this definition says of it.
+    pub(crate) fn identify(&self, placed: Identity, services: &Services) -> Identity {
+        let fingerprint = self.fingerprint(services.salt.get(&services.home.salt_file()));
+        Identity { fingerprint, is_remote: self.is_remote(), probes: self.probes, ..placed }
+    }
+
     /// Changes with anything that a running connection would not heed.
-    pub(crate) fn fingerprint(&self, salt: &[u8; 32]) -> String {
+    fn fingerprint(&self, salt: &[u8; 32]) -> String {
         let (kind, mut parts) = match &self.transport {
             Transport::Stdio { command, arguments } => {
                 (0, std::iter::once(command).chain(arguments).collect())
@@ -210,7 +213,7 @@ impl McpServer {
         let url =
             Url::parse(&expansion.text(url)?).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let url = url.ok_or("has a \"url\" that is not http or https")?;
-        url.query_pairs().for_each(|(_, value)| expansion.secrets.add(&value));
+        expansion.secrets.add_parts_of(&url);
         let mut headers = HeaderMap::new();
         let bearer = self.bearer_token.iter().map(|token| (AUTHORIZATION.as_str(), "Bearer ", token));
         for (name, prefix, value) in
@@ -223,7 +226,12 @@ impl McpServer {
             value.set_sensitive(true);
             headers.insert(name, value);
         }
-        Ok(Endpoint { url, is_legacy, headers })
+        Ok(Endpoint {
+            url,
+            is_legacy,
+            uses_oauth: !self.oauth.is_off && !headers.contains_key(AUTHORIZATION),
+            headers,
+        })
     }
 }
 
@@ -253,35 +261,5 @@ impl Expansion<'_> {
         let path = self.text(template)?;
         let at_home = path.strip_prefix("~/").zip(self.environment.get("HOME"));
         Ok(at_home.map_or_else(|| PathBuf::from(&path), |(rest, home)| Path::new(home).join(rest)))
-    }
-}
-
-impl Secrets {
-    fn add(&mut self, value: &str) {
-        self.0.extend((value.trim().len() >= SHORTEST_SCRUBBED_BYTES).then(|| value.trim().to_owned()));
-    }
-
-    pub fn scrub(&self, text: &str) -> String {
-        self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"))
-    }
-}
-
-/// Keeps a fingerprint in a journal or a backup from confirming a guess at a password.
-#[derive(Default)]
-pub struct Salt(OnceLock<[u8; 32]>);
-
-impl Salt {
-    /// One that cannot be stored only makes servers restart with the daemon.
-    pub fn get(&self, file: &Path) -> &[u8; 32] {
-        self.0.get_or_init(|| {
-            fs::read(file).ok().and_then(|bytes| bytes.try_into().ok()).unwrap_or_else(|| {
-                let mut salt = [0; 32];
-                let stored = getrandom::fill(&mut salt).map_err(|error| io::Error::other(error.to_string()));
-                if let Err(error) = stored.and_then(|()| fs::File::create(file)?.write_all(&salt)) {
-                    tracing::warn!(%error, "the salt of the servers' fingerprints cannot be stored");
-                }
-                salt
-            })
-        })
     }
 }

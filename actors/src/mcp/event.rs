@@ -34,7 +34,7 @@ pub enum Event {
     Refused {
         request: u64,
         why: String,
-        wants_probe: bool,
+        hint: Hint,
     },
     /// The probe was answered late, so the answer to `initialize` is awaited too.
     Discovered(Peer),
@@ -121,6 +121,18 @@ pub enum Purpose {
 pub enum List {
     Tools,
     Prompts,
+}
+
+/// What a refusal in the handshake says beside no.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hint {
+    #[default]
+    None,
+    /// The server named a version of the probe's era.
+    WantsProbe,
+    /// If the handshake fails, this is why, and the user must mend it.
+    Unusable,
 }
 
 /// What a server says of itself in the handshake.

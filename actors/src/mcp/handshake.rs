@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::decide::refused;
 use super::rpc::{self, Reply};
-use super::{Cause, Connection, Event, Peer, Purpose, Server, Timer};
+use super::{Cause, Connection, Event, Hint, Peer, Purpose, Server, Timer};
 use crate::model::text_at;
 
 const MOST_PROBES: u8 = 2;
@@ -22,6 +22,7 @@ pub struct Handshake {
     /// The server's last error named a version of the probe's era.
     wants_probe: bool,
     refusal: String,
+    is_unusable: bool,
     discovered: Option<Peer>,
     last_seq: u64,
 }
@@ -37,11 +38,12 @@ impl Handshake {
             Event::Requested(Purpose::Probe) => (self.probes, self.wants_probe) = (self.probes + 1, false),
             Event::Requested(Purpose::Initialize) => self.has_sent_initialize = true,
             Event::Discovered(peer) => self.discovered = Some(peer.clone()),
-            Event::Refused { why, wants_probe, .. } => {
-                self.wants_probe = *wants_probe;
-                if was_initialize || self.refusal.is_empty() {
+            Event::Refused { why, hint, .. } => {
+                if (was_initialize && !self.is_unusable) || self.refusal.is_empty() {
                     self.refusal.clone_from(why);
                 }
+                self.wants_probe = *hint == Hint::WantsProbe;
+                self.is_unusable |= *hint == Hint::Unusable;
             }
             _ => {}
         }
@@ -75,7 +77,12 @@ impl Server {
     /// A server may refuse `initialize` only because the probe came before it.
     fn give_up(&self, connection: &Connection) -> Vec<Event> {
         let is_suspect = self.identity.probes && !self.fears_probe && !connection.is_remote;
-        self.disconnect(&connection.handshake.refusal, if is_suspect { Cause::Probed } else { Cause::Failed })
+        let cause = match is_suspect {
+            _ if connection.handshake.is_unusable => Cause::Unusable,
+            true => Cause::Probed,
+            false => Cause::Failed,
+        };
+        self.disconnect(&connection.handshake.refusal, cause)
     }
 
     pub(super) fn initialize_answered(&self, request: u64, reply: Reply) -> Vec<Event> {
@@ -132,7 +139,11 @@ impl Connection {
 fn refusal(request: u64, what: &str, error: &rpc::RpcError) -> Event {
     let wants_probe = error.code == rpc::UNSUPPORTED_VERSION
         && (error.data["supported"].is_null() || names_our_version(&error.data["supported"]));
-    Event::Refused { request, why: format!("{what}: {error}"), wants_probe }
+    Event::Refused {
+        request,
+        why: format!("{what}: {error}"),
+        hint: if wants_probe { Hint::WantsProbe } else { Hint::None },
+    }
 }
 
 fn names_our_version(versions: &Value) -> bool {

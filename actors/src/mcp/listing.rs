@@ -12,7 +12,7 @@ use super::{Catalogue, Cause, Connection, Event, Purpose, Server, Timer};
 
 const MOST_PAGES: u32 = 200;
 const MAX_BYTES: usize = 8 << 20;
-/// A server may announce a change after every listing. Past this many that showed none, it has to wait.
+/// A server may announce a change after every listing. Past this many with no call between, it has to wait.
 const PROMPT_LISTINGS: u32 = 3;
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,8 +22,8 @@ pub struct Listing {
     is_subscribed: bool,
     wish: Wish,
     draft: Option<Draft>,
-    /// Announced changes in a row that were none.
-    futile: u32,
+    /// Listings since the last call that the server brought about.
+    unprompted: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -55,7 +55,7 @@ impl Listing {
 
     /// A call is a likely cause of a real change.
     pub fn note_call(&mut self) {
-        self.futile = 0;
+        self.unprompted = 0;
     }
 
     pub fn would_miss_a_change(&self) -> bool {
@@ -65,7 +65,7 @@ impl Listing {
     pub fn is_catching_up(&self) -> bool {
         let is_announced =
             self.wish == Wish::Announced || self.draft.as_ref().is_some_and(|draft| draft.was_announced);
-        is_announced && self.futile < PROMPT_LISTINGS
+        is_announced && self.unprompted < PROMPT_LISTINGS
     }
 
     pub fn note_request(&mut self, purpose: &Purpose) {
@@ -86,8 +86,13 @@ impl Listing {
         }
     }
 
+    pub fn is_under_way(&self) -> bool {
+        self.draft.is_some()
+    }
+
+    /// It is tried again after a delay.
     pub fn abandon(&mut self) {
-        (self.draft, self.futile) = (None, self.futile + 1);
+        (self.draft, self.wish, self.unprompted) = (None, Wish::Announced, PROMPT_LISTINGS);
     }
 }
 
@@ -104,7 +109,7 @@ impl Connection {
         let (list, cursor) = match (&listing.draft, listing.wish) {
             (Some(draft), _) => draft.next.clone()?,
             (None, Wish::Fresh) => (List::Tools, None),
-            (None, Wish::Announced) if listing.futile < PROMPT_LISTINGS => (List::Tools, None),
+            (None, Wish::Announced) if listing.unprompted < PROMPT_LISTINGS => (List::Tools, None),
             (None, Wish::Announced | Wish::None) => return None,
         };
         Some(Event::Requested(Purpose::List { list, cursor }))
@@ -173,8 +178,7 @@ impl Server {
         };
         let catalogue =
             Catalogue::new(peer.clone(), items(draft.tools), items(draft.prompts), self.identity.is_remote);
-        let is_same = self.catalogue.as_deref() == Some(&catalogue);
-        listing.futile = if is_same { listing.futile + u32::from(draft.was_announced) } else { 0 };
+        listing.unprompted += u32::from(draft.was_announced);
         listing.has_listed = true;
         (self.catalogue, self.failures, self.error) = (Some(Arc::new(catalogue)), 0, None);
     }

@@ -20,6 +20,7 @@ pub mod result;
 pub mod rpc;
 mod runner;
 mod schema;
+mod secrets;
 mod stdio;
 #[cfg(test)]
 mod tests;
@@ -31,11 +32,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use catalogue::Catalogue;
-pub use definition::{McpOAuth, McpServer, Salt};
-pub use event::{CallId, Cause, Event, Identity, Origin, Outcome, Peer, Purpose, Request};
+pub use definition::{McpOAuth, McpServer};
+pub use event::{CallId, Cause, Event, Hint, Identity, Origin, Outcome, Peer, Purpose, Request};
 pub use oauth::McpLogin;
 pub use redaction::Redaction;
 pub use runner::ServerRunner;
+pub use secrets::Salt;
 
 use self::handshake::Handshake;
 use self::listing::Listing;
@@ -125,6 +127,8 @@ struct Connection {
     cursor: u64,
     listing: Listing,
     is_outdated: bool,
+    /// An answer that names no request may then be a late one.
+    has_cancelled: bool,
 }
 
 /// A caller's claim on a server. Repeating it changes nothing.
@@ -137,7 +141,7 @@ pub struct Claim {
 
 #[derive(Clone, Debug)]
 pub enum Command {
-    /// With `begins_turn`, a server that was given up gets another attempt.
+    /// The claim is fresh from the settings, as a call's may not be. With `begins_turn`, a server that was given up gets another attempt.
     Join {
         claim: Claim,
         begins_turn: bool,
@@ -161,6 +165,8 @@ pub enum Command {
         question: u64,
         answer: String,
     },
+    /// A server that was given up gets another attempt.
+    Wake,
     Restart,
     Stop,
     /// The actor is loading, and so has no remote connection, whatever the journal says.
@@ -182,6 +188,8 @@ pub enum Report {
     Linked {
         pid: Option<u32>,
     },
+    /// The settings have changed since the dial was decided on.
+    Redefined(Identity),
     ReadyToSend,
     /// `within` is the request on whose stream it came, where the transport can tell.
     Heard {
@@ -313,7 +321,8 @@ impl Server {
         match (&self.connection, self.next) {
             (Some(connection), _) => {
                 timers.extend(connection.handshake_timers().chain(connection.listing_timer()));
-                let is_idle = self.calls.is_empty() && connection.listing.has_listed;
+                let is_idle =
+                    self.calls.is_empty() && connection.peer.is_some() && !connection.listing.is_under_way();
                 timers.extend(is_idle.then_some(Timer::Idle { since_ms: self.last_used_ms }));
             }
             (None, Next::AfterBackoff { since_ms }) => {
@@ -326,6 +335,11 @@ impl Server {
 
     pub fn has_no_process(&self) -> bool {
         self.connection.is_none() && self.closing.is_empty()
+    }
+
+    /// It is to be restarted, and takes no call until those that it has have ended.
+    fn is_draining(&self) -> bool {
+        self.connection.as_ref().is_some_and(|connection| connection.is_outdated)
     }
 
     pub fn callers(&self) -> Vec<String> {

@@ -6,7 +6,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{Call, Failure, Peer, Purpose, Request, question};
@@ -28,6 +27,7 @@ pub const CANCELLED: &str = "notifications/cancelled";
 pub const ELICITATION: &str = "elicitation/create";
 
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
+pub const CUT_MARK: &str = "[...]";
 pub const ERROR_CHARACTERS: usize = 2000;
 
 /// What a server says that the entity must hear.
@@ -78,8 +78,6 @@ pub enum Incoming {
 
 /// A line holds one message, or in old versions a batch.
 pub fn parse(line: &str) -> Vec<Incoming> {
-    let is_meant =
-        line.trim_start().starts_with('{') && (line.contains("\"jsonrpc\"") || line.contains("\"result\""));
     let parsed = match line.len() {
         ..=MAX_MESSAGE_BYTES => {
             parse_json(line.trim_start_matches('\u{feff}')).map_err(|error| error.to_string())
@@ -89,7 +87,7 @@ pub fn parse(line: &str) -> Vec<Incoming> {
     match parsed {
         Ok(Value::Array(batch)) => batch.into_iter().filter_map(classify).collect(),
         Ok(message) => classify(message).into_iter().collect(),
-        Err(problem) if is_meant => vec![unreadable(line, &problem)],
+        Err(problem) if line.trim_start().starts_with('{') => vec![unreadable(line, &problem)],
         Err(_) if line.trim().is_empty() => Vec::new(),
         Err(_) => vec![stray(line)],
     }
@@ -144,18 +142,21 @@ fn progress_text(params: &Value) -> String {
     }
 }
 
+/// Servers put the id first or last, so it can be found in a line that is cut, too deep, or not quite JSON.
 fn unreadable(line: &str, problem: &str) -> Incoming {
-    /// Skipping a value has no limit of depth, so this can be read where the whole cannot.
-    #[derive(Deserialize)]
-    struct Envelope {
-        id: Option<Value>,
-        method: Option<String>,
+    const EDGE_BYTES: usize = 60;
+    let edge = |bytes: &[u8]| String::from_utf8_lossy(bytes).replace(' ', "");
+    let bytes = line.trim_end().as_bytes();
+    let (start, end) =
+        (edge(&bytes[..bytes.len().min(EDGE_BYTES)]), edge(&bytes[bytes.len().saturating_sub(EDGE_BYTES)..]));
+    let before_result = start.split_once("\"result\"").map_or("", |(before, _)| before);
+    let after_result =
+        end.strip_suffix('}').and_then(|end| end.rsplit_once('}')).map_or("", |(_, after)| after);
+    let id_in = |text: &str| text.split_once("\"id\":")?.1.split(',').next()?.trim_matches('"').parse().ok();
+    let request = id_in(before_result).or_else(|| id_in(after_result));
+    if start.contains("\"method\"") || (request.is_none() && line.len() <= MAX_MESSAGE_BYTES) {
+        return stray(line);
     }
-    let request = match serde_json::from_str::<Envelope>(line) {
-        Ok(Envelope { id: Some(id), method: None }) => own_id(&id),
-        Err(_) if !clipped(line, 200).contains("\"method\"") => None,
-        Ok(_) | Err(_) => return stray(line),
-    };
     let why = format!("gave an answer that cannot be read: {problem}");
     Incoming::Unanswered { request, failure: Failure { why, may_have_run: true, cause: None } }
 }
@@ -242,6 +243,14 @@ impl RpcError {
         let (code, data) = (error["code"].as_i64().unwrap_or_default(), error["data"].clone());
         Self { code, message: clipped(&message, ERROR_CHARACTERS), data }
     }
+
+    /// The data may say what to mend, or which page to visit.
+    pub fn with_data(self) -> String {
+        match self.data {
+            Value::Null => self.message,
+            data => format!("{} {}", self.message, clipped(&text_or_json(&data), ERROR_CHARACTERS)),
+        }
+    }
 }
 
 impl fmt::Display for RpcError {
@@ -262,5 +271,5 @@ pub fn text_or_json(value: &Value) -> String {
 pub fn clipped(text: &str, characters: usize) -> String {
     text.char_indices()
         .nth(characters)
-        .map_or_else(|| text.to_owned(), |(end, _)| format!("{}[...]", &text[..end]))
+        .map_or_else(|| text.to_owned(), |(end, _)| format!("{}{CUT_MARK}", &text[..end]))
 }

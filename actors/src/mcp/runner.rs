@@ -7,14 +7,17 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
 
-use super::definition::{Resolved, Secrets, Target};
-use super::rpc::{Incoming, Message};
-use super::{CallId, Catalogue, Cause, Command, Identity, Report, Server, Timer, Work, http, stdio};
+use super::definition::{Resolved, Target};
+use super::rpc::{self, Incoming, Message};
+use super::secrets::Secrets;
+use super::{
+    CallId, Catalogue, Cause, Command, Identity, Report, Server, Timer, Work, http, question, stdio,
+};
 use crate::keeper::append_to_log;
 use crate::live::Signal;
 use crate::runtime::{Reporter, Runner, Task, Told, now_ms};
 use crate::services::Services;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, McpServer};
 
 const SILENCE: Duration = Duration::from_secs(1);
 /// Silence counts from when a remote server has taken the probe, unless that takes longer than this.
@@ -23,6 +26,8 @@ const JOURNEY: Duration = Duration::from_secs(4);
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(300);
 const PAGE_LIMIT: Duration = Duration::from_secs(120);
 const RELIST_DELAY: Duration = Duration::from_secs(30);
+/// Slows a server that asks again as soon as it is dismissed.
+const DISMISSAL_DELAY: Duration = Duration::from_millis(250);
 const CALLERS_TRIED: usize = 16;
 
 pub struct ServerRunner(Arc<Shared>);
@@ -66,7 +71,6 @@ impl Runner for ServerRunner {
                 Box::pin(worker(instance).link(Dial {
                     identity: server.identity.clone(),
                     callers: std::iter::once(&server.latest_caller).chain(others).cloned().collect(),
-                    is_remote: connection.is_some_and(|connection| connection.is_remote),
                     may_spawn: server.may_spawn(),
                 }))
             }
@@ -115,15 +119,24 @@ struct Dial {
     identity: Identity,
     /// Whose variables to try, in order.
     callers: Vec<String>,
-    is_remote: bool,
     may_spawn: bool,
 }
 
 impl Worker {
     async fn link(self, dial: Dial) -> Result<(), Error> {
         self.reporter.durable().await?;
+        let (services, workspace) = (self.services(), Path::new(&dial.identity.workspace));
+        let definition = self.definition(&dial.identity);
+        let identity =
+            definition.as_ref().map(|definition| definition.identify(dial.identity.clone(), services));
+        if let Some(identity) = identity.ok().filter(|identity| dial.may_spawn && *identity != dial.identity)
+        {
+            return self.report(Report::Redefined(identity)).await.map(drop);
+        }
         // A process that runs needs no definition, and may have outlived the variables that it was given.
-        let (target, secrets) = match self.resolve(&dial) {
+        let (target, secrets) = match definition
+            .and_then(|found| found.resolve(workspace, &services.environments_of(&dial.callers)))
+        {
             Ok(Resolved { target, secrets }) => (Some(target), secrets),
             Err(why) if dial.may_spawn => return self.ended(why, Cause::Unusable).await,
             Err(_) => (None, Secrets::default()),
@@ -132,21 +145,16 @@ impl Worker {
             Some(Target::Remote(endpoint)) => {
                 http::link(&self, endpoint, &dial.identity.name, &secrets).await
             }
-            Some(Target::Program(launch)) => stdio::link(&self, Some(launch), &secrets).await,
-            None => stdio::link(&self, None, &secrets).await,
+            Some(Target::Program(launch)) => stdio::link(&self, Some(launch), secrets).await,
+            None => stdio::link(&self, None, secrets).await,
         }
     }
 
-    fn resolve(&self, dial: &Dial) -> Result<Resolved, String> {
-        let (services, workspace) = (self.services(), Path::new(&dial.identity.workspace));
-        let settings = services.settled_settings().map_err(|error| format!("cannot start, since {error}"))?;
-        let definition = services.servers_of(&settings, workspace).remove(&dial.identity.name);
-        let definition = definition.ok_or("is no longer in the settings")?;
-        let resolved = definition.resolve(workspace, &services.environments_of(&dial.callers))?;
-        match definition.is_remote() == dial.is_remote {
-            true => Ok(resolved),
-            false => Err("has changed in the settings; reload the session".into()),
-        }
+    fn definition(&self, identity: &Identity) -> Result<McpServer, String> {
+        let settings =
+            self.services().settled_settings().map_err(|error| format!("cannot start, since {error}"))?;
+        let found = self.services().servers_of(&settings, identity.workspace.as_ref()).remove(&identity.name);
+        found.ok_or_else(|| "is no longer in the settings".into())
     }
 
     /// Deals with one thing that the server said. Returns what to say back at once, if anything.
@@ -160,6 +168,17 @@ impl Worker {
             Incoming::Message(mut message) => {
                 if let Message::Response { reply: Err(error), .. } = &mut message {
                     error.message = secrets.scrub(&error.message);
+                    error.data = rpc::value(&secrets.scrub(&error.data.to_string()));
+                }
+                if let Message::Elicitation { id, .. } = &message {
+                    let dismissal = rpc::response(id, question::DISMISSED).to_string();
+                    return match self.report(Report::Heard { frame, message, within }).await {
+                        Err(rejection) if rejection.kind() == ErrorKind::NotFound => {
+                            tokio::time::sleep(DISMISSAL_DELAY).await;
+                            Ok(Heard::Reply(dismissal))
+                        }
+                        told => Ok(Heard::At(told?.position)),
+                    };
                 }
                 Report::Heard { frame, message, within }
             }

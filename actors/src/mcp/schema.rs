@@ -4,6 +4,7 @@
 
 use std::collections::BTreeSet;
 
+use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
 const MAX_BYTES: usize = 48 << 10;
@@ -19,6 +20,16 @@ const NUMBERS: [&str; 5] = ["minimum", "maximum", "exclusiveMinimum", "exclusive
 const COUNTS: [&str; 6] =
     ["minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"];
 const TEXTS: [&str; 4] = ["title", "description", "format", "pattern"];
+const CONSTRAINTS: [&str; 8] = [
+    "type",
+    "required",
+    "nullable",
+    "dependencies",
+    "dependentRequired",
+    "dependentSchemas",
+    "additionalItems",
+    "unevaluatedProperties",
+];
 const NOT_AT_ROOT: [&str; 6] = ["not", "if", "then", "else", "enum", "const"];
 
 /// The schema, and what was changed that bears on its meaning.
@@ -61,6 +72,9 @@ impl<'a> Walk<'a> {
         if depth > MAX_DEPTH || self.nodes > MOST_NODES {
             return Err(format!("its schema is over the limit of {MAX_DEPTH} levels and {MOST_NODES} parts"));
         }
+        if *original == false {
+            return Ok(Schema::from_iter([("not".into(), json!({}))]));
+        }
         let mut schema = match original["$ref"].as_str() {
             Some(reference) => self.referent(reference, depth)?,
             None => Schema::new(),
@@ -72,7 +86,9 @@ impl<'a> Walk<'a> {
                     let each = named
                         .iter()
                         .map(|(name, inner)| Ok((name.clone(), self.schema(inner, depth + 1)?.into())));
-                    each.collect::<Result<Schema, String>>()?.into()
+                    let referents =
+                        schema.get(keyword).and_then(Value::as_object).cloned().into_iter().flatten().map(Ok);
+                    referents.chain(each).collect::<Result<Schema, String>>()?.into()
                 }
                 ("items" | "prefixItems", Value::Array(tuple)) if !tuple.is_empty() => {
                     schema.insert("prefixItems".into(), self.list(tuple, depth)?);
@@ -84,8 +100,13 @@ impl<'a> Walk<'a> {
                 (_, Value::Object(_)) if keyword == "items" || is_one_of(&HOLDS_SCHEMA) => {
                     self.schema(value, depth + 1)?.into()
                 }
-                ("required", Value::Array(names)) => distinct(names.iter().filter(|name| name.is_string())),
+                ("required", Value::Array(names)) => {
+                    distinct(required(&schema).chain(names.iter().filter(|name| name.is_string())))
+                }
+                ("type", Value::Array(kinds)) if is_type(value) => distinct(kinds.iter()),
                 ("type", _) if is_type(value) => value.clone(),
+                ("enum", Value::Array(choices)) if choices.is_empty() => continue,
+                ("multipleOf", _) if value.as_f64() <= Some(0.0) => continue,
                 ("default" | "const", _)
                 | ("enum" | "examples", Value::Array(_))
                 | ("additionalProperties" | "uniqueItems" | "deprecated", Value::Bool(_)) => value.clone(),
@@ -95,6 +116,10 @@ impl<'a> Walk<'a> {
                     value.clone()
                 }
                 (_, Value::String(_)) if is_one_of(&TEXTS) => value.clone(),
+                _ if is_one_of(&CONSTRAINTS) || is_one_of(&NUMBERS) => {
+                    self.changes.insert("a constraint that not every provider takes is left out");
+                    continue;
+                }
                 _ => continue,
             };
             schema.insert(keyword.clone(), kept);
@@ -111,7 +136,9 @@ impl<'a> Walk<'a> {
 
     /// A reference to another document is never fetched.
     fn referent(&mut self, reference: &'a str, depth: usize) -> Result<Schema, String> {
-        let target = reference.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer));
+        let target = reference
+            .strip_prefix('#')
+            .and_then(|pointer| self.root.pointer(&percent_decode_str(pointer).decode_utf8_lossy()));
         let Some(target) = target.filter(|_| !self.within.contains(&reference)) else {
             self.changes.insert("a $ref that is recursive or leads elsewhere allows any value");
             return Ok(Schema::new());
@@ -123,19 +150,20 @@ impl<'a> Walk<'a> {
         schema
     }
 
-    /// Gives `schema` the properties of its branches. Only those of `allOf` stay required.
+    /// Gives `schema` the properties of its branches. Of alternatives, only what all of them require stays required.
     fn flatten(&mut self, schema: &mut Schema) {
         for keyword in COMBINATORS {
             let Some(Value::Array(branches)) = schema.shift_remove(keyword) else { continue };
             self.changes.insert("the alternatives or parts at its root are merged");
-            for branch in branches {
-                let Value::Object(mut branch) = branch else { continue };
-                self.flatten(&mut branch);
-                if let (Some(Value::Array(required)), "allOf") = (branch.get("required"), keyword) {
-                    let own = schema.get("required").and_then(Value::as_array).into_iter().flatten();
-                    let all = distinct(own.chain(required));
-                    schema.insert("required".into(), all);
-                }
+            let mut branches: Vec<Schema> = branches.into_iter().flat_map(serde_json::from_value).collect();
+            branches.iter_mut().for_each(|branch| self.flatten(branch));
+            let is_always_needed = |name: &&Value| {
+                keyword == "allOf" || branches.iter().all(|branch| required(branch).any(|own| own == *name))
+            };
+            let needed =
+                distinct(required(schema).chain(branches.iter().flat_map(required).filter(is_always_needed)));
+            schema.extend((needed != json!([])).then(|| ("required".into(), needed)));
+            for mut branch in branches {
                 let Some(Value::Object(more)) = branch.shift_remove("properties") else { continue };
                 let properties = schema.entry("properties").or_insert_with(|| json!({}));
                 for (name, property) in more {
@@ -157,6 +185,10 @@ fn merge(known: &mut Value, other: Value, keyword: &str) {
         Some(branches) => branches.push(other),
         None => *known = json!({keyword: [known.take(), other]}),
     }
+}
+
+fn required(schema: &Schema) -> impl Iterator<Item = &Value> {
+    schema.get("required").and_then(Value::as_array).into_iter().flatten()
 }
 
 fn distinct<'a>(names: impl Iterator<Item = &'a Value>) -> Value {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::definition::Secrets;
 use super::runner::{self, Heard, Worker};
+use super::secrets::Secrets;
 use super::{Cause, Report, rpc};
 use crate::keeper::{Acknowledger, Exit, FromKeeper, Launch, Link, Outbox, RunFolder, ToKeeper};
 use crate::{Error, ErrorKind};
@@ -25,7 +25,7 @@ impl Outlet {
     }
 }
 
-pub async fn link(worker: &Worker, launch: Option<Launch>, secrets: &Secrets) -> Result<(), Error> {
+pub async fn link(worker: &Worker, launch: Option<Launch>, mut secrets: Secrets) -> Result<(), Error> {
     let services = worker.services();
     let folder = services.home.run_folder(&worker.instance);
     if let Some(launch) = launch
@@ -43,18 +43,25 @@ pub async fn link(worker: &Worker, launch: Option<Launch>, secrets: &Secrets) ->
         };
         let after_ms = services.settings_or_default().kernel_orphan_timeout.as_millis() as u64;
         link.outbox().send(ToKeeper::Farewell { after_ms, line: None }).await;
-        relay(worker, &folder, link, secrets).await?;
+        link.outbox().send(ToKeeper::Secrets { values: secrets.0.clone() }).await;
+        relay(worker, &folder, link, &mut secrets).await?;
         worker.set_outlet(None);
     }
 }
 
 /// Reports the keeper's frames until the connection breaks.
-async fn relay(worker: &Worker, folder: &RunFolder, mut link: Link, secrets: &Secrets) -> Result<(), Error> {
+async fn relay(
+    worker: &Worker,
+    folder: &RunFolder,
+    mut link: Link,
+    secrets: &mut Secrets,
+) -> Result<(), Error> {
     worker.report(Report::Linked { pid: folder.child_pid() }).await?;
     let acknowledger = Acknowledger::new(&link, &worker.reporter.journal);
     while let Some(message) = link.receive().await {
         match message {
             FromKeeper::Hello { .. } | FromKeeper::Transient { .. } => {}
+            FromKeeper::Secrets { values } => values.iter().for_each(|value| secrets.add(value)),
             FromKeeper::CaughtUp => {
                 let outlet = Outlet { outbox: link.outbox().clone(), sent_through: Arc::default() };
                 worker.set_outlet(Some(runner::Outlet::Keeper(outlet)));

@@ -31,6 +31,10 @@ fn what_a_provider_would_refuse_is_reshaped() {
     ]});
     for (original, expected) in [
         (json!(null), json!({})),
+        (
+            json!({"$ref": "#/$defs/a%20b", "properties": {"b": false}, "$defs": {"a b": object(json!({"a": string}))}}),
+            json!({"a": string, "b": {"not": {}}}),
+        ),
         (either, json!({"a": string, "b": {"anyOf": [string, number]}})),
         (
             object(json!({"tree": {"$ref": "#"}, "far": {"$ref": "http://x/y"}})),
@@ -122,6 +126,25 @@ fn a_batch_a_lone_surrogate_and_an_id_in_quotes_are_understood() {
         panic!("{batch:?}")
     };
     assert_eq!((first.as_str(), second.message.as_str()), (Some("\u{fffd}"), "no"));
+}
+
+#[test]
+fn a_line_that_cannot_be_read_fails_only_the_request_that_it_names() {
+    let failed = |line| match rpc::parse(line).pop() {
+        Some(Incoming::Unanswered { request, .. }) => request,
+        _ => None,
+    };
+    assert_eq!(failed(r#"{"jsonrpc": "2.0", "id": 4, "result": {"id": 9, "a": NaN}}"#), Some(4));
+    assert_eq!(failed(r#"{"result":{"id":9,"a":NaN},"jsonrpc":"2.0","id":5}"#), Some(5));
+    assert!(matches!(rpc::parse(r#"{"result": NaN}"#)[..], [Incoming::Log(_)]));
+}
+
+#[test]
+fn a_secret_is_masked_in_a_url_and_where_it_is_cut() {
+    let mut secrets = super::secrets::Secrets::default();
+    secrets.add("postgres://user:a-password@db/a-very-long-path-key?key=a%2Bquery-key");
+    let said = secrets.scrub("a-password a-very-long-path-key a%2Bquery-key a+query-key a-passw[...]");
+    assert_eq!(said, "[hidden] [hidden] [hidden] [hidden] [...]");
 }
 
 #[test]

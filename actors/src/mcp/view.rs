@@ -57,6 +57,8 @@ pub enum ServerState {
     Starting,
     /// It is connected.
     Ready,
+    /// It waits for its open calls to end, and takes no more until it has been restarted.
+    Restarting,
     /// It failed, and another attempt is due.
     Retrying,
     /// It failed. A turn, a call or a reload brings another attempt.
@@ -84,6 +86,7 @@ impl Server {
     pub(crate) fn info(&self, id: &str, home: &Home) -> ServerInfo {
         let (identity, catalogue) = (&self.identity, self.catalogue.as_deref());
         let state = match (&self.connection, self.next) {
+            _ if self.is_draining() => ServerState::Restarting,
             (Some(connection), _) if connection.listing.has_listed => ServerState::Ready,
             (Some(_), _) | (None, Next::Now) => ServerState::Starting,
             (None, Next::AfterBackoff { .. }) => ServerState::Retrying,

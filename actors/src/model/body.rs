@@ -27,10 +27,14 @@ impl Body {
 
     /// Starts the next element of the open array.
     pub fn element(&mut self, json: &str) -> &mut Self {
-        if self.0.last() != Some(&b'[') {
+        if !self.is_in_empty_array() {
             self.0.push(b',');
         }
         self.raw(json)
+    }
+
+    pub fn is_in_empty_array(&self) -> bool {
+        self.0.last() == Some(&b'[')
     }
 
     /// Adds fields to the object that was just closed.

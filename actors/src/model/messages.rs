@@ -33,6 +33,10 @@ pub fn encode(context: &Context, transcript: &[Item]) -> String {
         let role = if items.iter().any(is_assistant) { "assistant" } else { "user" };
         body.element(r#"{"role":"#).string(role).raw(r#","content":["#);
         items.iter().for_each(|item| encode_blocks(&mut body, context, item));
+        // A message with no block is refused too.
+        if body.is_in_empty_array() {
+            encode_text(&mut body, "(empty)");
+        }
         if from_end == 0 || (from_end == 2 && far_back) {
             body.amend(CACHE_MARK);
         }

@@ -259,7 +259,7 @@ fn edits_of(recording: &'static str) -> impl Strategy<Value = Vec<String>> {
 
 proptest! {
     #[test]
-    fn any_text_makes_a_request_that_is_json(text in ".*\\PC|[\\x00-\\x1f\"\\\\\\[]+x", calls in 0..3_usize) {
+    fn any_text_makes_a_request_that_is_json(text in "\\s|.*\\PC|[\\x00-\\x1f\"\\\\\\[]+x", calls in 0..3_usize) {
         for protocol in PROTOCOLS {
             let body: Value = serde_json::from_str(&encode(&context(protocol), &exchange(&text, calls))).unwrap();
             prop_assert!(text.trim().is_empty() || body.to_string().contains(&json!(text).to_string()));

@@ -75,6 +75,7 @@ impl SessionRunner {
                 return Ok(Command::ChooseServers { choice, relists: false });
             }
         }
+        servers::join(&self.servers, &self.id, &preparation.members, !preparation.needs_no_model).await;
         let context = match preparation.needs_no_model {
             true => None,
             false => Some(self.with_servers(self.context_for(&settings, &preparation)?, preparation).await),
@@ -87,7 +88,6 @@ impl SessionRunner {
 
     async fn with_servers(&self, mut context: Context, preparation: Preparation) -> (Context, Offering) {
         let Preparation { choice, members, skipped, .. } = preparation;
-        servers::join(&self.servers, &self.id, &members, true).await;
         let patience = |chosen: &Chosen| match skipped.contains(&chosen.identity.name) {
             true => Duration::ZERO,
             false => Duration::from_millis(chosen.startup_timeout_ms),

@@ -213,7 +213,7 @@ impl World {
     fn receive(&mut self, instance: &str) {
         let link = self.link(instance);
         match (unpack(&mut link.from_keeper).unwrap().unwrap(), link.is_servers) {
-            (FromKeeper::Hello { .. } | FromKeeper::Transient { .. }, _) => {}
+            (FromKeeper::Hello { .. } | FromKeeper::Transient { .. } | FromKeeper::Secrets { .. }, _) => {}
             (FromKeeper::CaughtUp, _) => link.is_caught_up = true,
             (FromKeeper::Exit { exit, .. }, true) => {
                 self.report_to_server(instance, mcp::Report::Ended { why: exit.how, cause: Cause::Failed });

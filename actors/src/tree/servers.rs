@@ -64,6 +64,17 @@ impl Tree {
                 name: chosen.identity.name.clone(),
                 ..self.server(&generation, &chosen.id).await?
             };
+            let named = chosen
+                .enabled_tools
+                .iter()
+                .flatten()
+                .chain(&chosen.disabled_tools)
+                .filter(|_| standing.is_ok());
+            let unknown = named.filter(|name| info.tools.iter().all(|tool| tool.tool.as_ref() != Some(name)));
+            let warnings: Vec<_> = unknown
+                .map(|name| format!("the settings name a tool {name} that it does not have"))
+                .collect();
+            info.warnings.extend(warnings);
             info.tools.retain(|tool| tool.tool.as_deref().is_some_and(|tool| chosen.allows(tool)));
             catalog.tools.extend(standing.iter().flat_map(|_| info.tools.clone()));
             catalog.servers.push(info);
@@ -148,12 +159,19 @@ impl Tree {
         defined.retain(|_, _| summary.configuration.mcp);
         let choice = servers::choose(services, &defined, &summary.workspace, (id, summary.created.seq));
         self.tell(id, Command::ChooseServers { choice: choice.clone(), relists }).await?;
-        let (members, _) =
-            self.until(id, |session| Some(session.open().map(|open| open.servers.enabled()))).await?;
-        generation
-            .journal
-            .sync(servers::join(&generation.servers, id, &members.unwrap_or_default(), false).await)
-            .await?;
+        let enabled =
+            async || self.until(id, |session| Some(session.open().map(|open| open.servers.enabled()))).await;
+        let members = enabled().await?.0.unwrap_or_default();
+        let position = servers::join(&generation.servers, id, &members, false).await;
+        // The session may have left meanwhile, and its word have come first.
+        let still = enabled().await?.0.unwrap_or_default();
+        for member in
+            members.iter().filter(|member| still.iter().all(|kept| kept.chosen.id != member.chosen.id))
+        {
+            let mcp::Claim { caller, since, .. } = member.claim(id);
+            generation.servers.tell(&member.chosen.id, mcp::Command::Leave { caller, since }).await?;
+        }
+        generation.journal.sync(position).await?;
 
         let environments = services.environments_of(&[id.to_owned()]);
         let usable = defined.iter().filter(|(_, server)| server.why_unusable().is_none());

@@ -24,8 +24,8 @@ const SAME: [&str; 13] = [
     "callTimeoutMs",
 ];
 
-/// `folder` picks the project, in a file that has several.
-pub fn servers_in(file: &Path, folder: &Path) -> Result<Map<String, Value>, String> {
+/// The entries, and what the user should know of the file. `folder` picks the project, in one that has several.
+pub fn servers_in(file: &Path, folder: &Path) -> Result<(Map<String, Value>, Vec<String>), String> {
     if !file.exists() {
         return Err(format!("there is no file {}", file.display()));
     }
@@ -33,7 +33,8 @@ pub fn servers_in(file: &Path, folder: &Path) -> Result<Map<String, Value>, Stri
     let is_toml = file.extension().is_some_and(|extension| extension == "toml")
         || document.text.contains("[mcp_servers");
     let top: Value = match is_toml {
-        true => toml::from_str(&document.text).map_err(|error| {
+        // Codex has no variables in its text.
+        true => toml::from_str(&document.text.replace("${", "$${")).map_err(|error| {
             let line = document.text[..error.span().map_or(0, |span| span.start)].split('\n').count();
             format!("{}:{line}: {}", file.display(), error.message())
         })?,
@@ -49,18 +50,33 @@ pub fn servers_in(file: &Path, folder: &Path) -> Result<Map<String, Value>, Stri
         mcp,
         &project["mcpServers"],
     ];
-    let servers: Map<_, _> = sections.into_iter().filter_map(Value::as_object).flat_map(Map::clone).collect();
-    let has_servers = |(_, project): &(&String, &Value)| {
-        project["mcpServers"].as_object().is_some_and(|own| !own.is_empty())
-    };
-    match top["projects"].as_object().into_iter().flatten().find(has_servers) {
-        _ if !servers.is_empty() => Ok(servers),
-        Some((other, _)) => {
-            Err(format!("{} has servers only for other folders; import it from {other}", file.display()))
-        }
-        None => {
-            Err(format!("{} has no servers under mcpServers, servers, mcp or mcp_servers", file.display()))
-        }
+    let mut servers: Map<_, _> =
+        sections.into_iter().filter_map(Value::as_object).flat_map(Map::clone).collect();
+    for name in project["disabledMcpServers"].as_array().into_iter().flatten().filter_map(Value::as_str) {
+        servers
+            .get_mut(name)
+            .and_then(Value::as_object_mut)
+            .map(|entry| entry.insert("disabled".into(), true.into()));
+    }
+    let has_servers = |project: &Value| project["mcpServers"].as_object().is_some_and(|own| !own.is_empty());
+    let projects =
+        top["projects"].as_object().into_iter().flatten().filter(|(_, project)| has_servers(project));
+    let remarks: Vec<_> = projects
+        .map(|(own, _)| match Path::new(own) == folder {
+            true => {
+                "This folder's own servers become those of every folder. Its .mcp.json would keep them to it."
+                    .to_owned()
+            }
+            false => format!("The servers of {own} are left out; import the file from there."),
+        })
+        .collect();
+    match servers.is_empty() {
+        true => Err(format!(
+            "{} has no servers under mcpServers, servers, mcp or mcp_servers. {}",
+            file.display(),
+            remarks.join(" ")
+        )),
+        false => Ok((servers, remarks)),
     }
 }
 
@@ -76,6 +92,14 @@ pub fn translated(foreign: Map<String, Value>) -> (Value, Vec<String>) {
             key if SAME.contains(&key) => entry[key] = value,
             "type" | "transport" => entry["type"] = value,
             "serverUrl" | "httpUrl" => entry["url"] = value,
+            "env" | "environment" | "headers" | "http_headers" if !value.is_object() => {
+                remarks.push(format!("{key:?} is not an object, and is left out"))
+            }
+            "auth" if value["CLIENT_ID"].is_string() => {
+                entry["oauth"] = json!({"clientId": value["CLIENT_ID"], "clientSecret": value["CLIENT_SECRET"], "scopes": value["scopes"]});
+            }
+            "scopes" => entry["oauth"]["scopes"] = value,
+            "bearer_token" => entry["bearerToken"] = value,
             "env" | "environment" => members().for_each(|(name, value)| entry["env"][name] = value),
             "headers" | "http_headers" => members().for_each(|(name, value)| entry["headers"][name] = value),
             "env_http_headers" => {
@@ -83,14 +107,19 @@ pub fn translated(foreign: Map<String, Value>) -> (Value, Vec<String>) {
             }
             "env_vars" => {
                 // Codex passes on those that are set, and lets the rest be.
-                for name in value.as_array().into_iter().flatten().filter_map(Value::as_str) {
+                for name in value
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|item| item.get("name").unwrap_or(item).as_str())
+                {
                     entry["env"][name] = format!("${{{name}:-}}").into();
                 }
             }
             "bearer_token_env_var" => entry["bearerToken"] = json!({"env": value}),
             "enabled_tools" | "includeTools" => entry["enabledTools"] = value,
             "disabled_tools" | "excludeTools" => entry["disabledTools"] = value,
-            "startup_timeout_ms" => entry["startupTimeoutMs"] = value,
+            "startup_timeout_ms" | "timeout" => entry["startupTimeoutMs"] = value,
             "startup_timeout_sec" => entry["startupTimeoutMs"] = milliseconds(&value),
             "tool_timeout_sec" => entry["callTimeoutMs"] = milliseconds(&value),
             "enabled" | "disabled" if value == (key == "disabled") => entry["disabled"] = true.into(),
@@ -123,6 +152,12 @@ fn respelled(text: &str, remarks: &mut Vec<String>) -> String {
         let name: String = input.chars().map(shouted).collect();
         remarks.push(format!("set the variable {name}, which stands for the input {input:?}"));
         text = format!("{before}${{{name}}}{after}");
+    }
+    for foreign in ["{file:", "${workspaceFolderBasename", "${workspaceFolder:", "${config:", "${command:"] {
+        remarks.extend(
+            text.contains(foreign)
+                .then(|| format!("relume does not fill in {foreign}...}}; put its value in config.json")),
+        );
     }
     text
 }

@@ -103,8 +103,12 @@ async fn pasted() -> Option<String> {
 /// The URL has been printed, so a browser that does not start is no error.
 fn open_browser(url: &str) {
     let default = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
-    let browser = std::env::var_os("BROWSER").filter(|named| !named.is_empty()).unwrap_or(default.into());
-    let mut command = tokio::process::Command::new(browser);
+    let named =
+        std::env::var("BROWSER").ok().filter(|named| !named.trim().is_empty()).unwrap_or(default.into());
+    let words: Vec<_> =
+        if Path::new(&named).exists() { vec![&*named] } else { named.split_whitespace().collect() };
+    let mut command = tokio::process::Command::new(words[0]);
+    command.args(words[1..].iter().filter(|word| **word != "%s"));
     let _ = command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
 }
 

@@ -13,7 +13,7 @@ use crate::client::Client;
 use crate::config::project::{self, Project};
 use crate::config::{self, Edit};
 use crate::exit::{self, Exit};
-use crate::home::Home;
+use crate::home::{Home, Presence};
 use crate::terminal::{self, Style};
 
 pub fn add(home: &Home, args: AddArgs) -> anyhow::Result<()> {
@@ -31,6 +31,17 @@ pub fn add(home: &Home, args: AddArgs) -> anyhow::Result<()> {
 }
 
 fn entry_of(args: &AddArgs) -> anyhow::Result<Value> {
+    let first = &args.target[0];
+    let has_port = first
+        .split('/')
+        .next()
+        .and_then(|host| host.rsplit_once(':'))
+        .is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    if has_port || first.starts_with('{') {
+        return Err(exit::usage(
+            "give a URL that starts with http:// or https://, or a command; `relume mcp import` takes JSON",
+        ));
+    }
     let is_url = args.target[0].starts_with("http://") || args.target[0].starts_with("https://");
     let mut entry = match (
         args.transport.as_deref().unwrap_or(if is_url { "http" } else { "stdio" }),
@@ -65,7 +76,8 @@ fn entry_of(args: &AddArgs) -> anyhow::Result<Value> {
 }
 
 pub fn import(home: &Home, file: &Path, force: bool) -> anyhow::Result<()> {
-    let found = dialects::servers_in(file, &std::env::current_dir()?).map_err(exit::usage)?;
+    let (found, remarks) = dialects::servers_in(file, &std::env::current_dir()?).map_err(exit::usage)?;
+    remarks.iter().for_each(|remark| terminal::note(Style::Warning, remark));
     let (edit, mut outcome) = (Edit::begin(home)?, Ok(()));
     for (name, entry) in found {
         match import_one(&edit, &name, entry, force) {
@@ -102,17 +114,19 @@ fn import_one(
 
 pub async fn remove(client: &Client, name: &str) -> anyhow::Result<()> {
     let home = &client.home;
-    let (server, edit) = (
-        config::load(home).ok().and_then(|mut old| old.settings.mcp_servers.remove(name)),
-        Edit::begin(home)?,
-    );
+    let edit = Edit::begin(home)?;
+    let url = edit.get(name).map(|entry| entry["url"].clone()).unwrap_or_default();
+    let mut others = config::load(home).map(|old| old.settings.mcp_servers).unwrap_or_default();
+    let server = others.remove(name);
     if !edit.remove(name) {
         return Err(exit::usage(format!("config.json has no MCP server {name:?}")));
     }
+    let is_shared = others.keys().any(|other| edit.get(other).is_some_and(|entry| entry["url"] == url));
     edit.save()?;
-    if let Some(server) = server.filter(|server| server.is_remote()) {
-        // One whose URL cannot be worked out has no tokens to find.
-        let _ = McpLogin::forget(home.path(), &server, &Environment::current()).await;
+    if let Some(server) = server.filter(|server| server.is_remote() && !is_shared)
+        && McpLogin::forget(home.path(), &server, &Environment::current()).await == Ok(true)
+    {
+        terminal::note(Style::Plain, "Signed out.");
     }
     restart_if_up(client, name).await?;
     terminal::note(Style::Plain, &format!("Removed {name}."));
@@ -123,21 +137,46 @@ pub async fn trust(client: &Client, workspace: PathBuf, yes: bool, revoke: bool)
     let (home, path) = (&client.home, workspace.join(project::FILE));
     if revoke {
         project::revoke(home, &workspace)?;
-        for name in
-            Project::read(&workspace).into_iter().flatten().flat_map(|project| project.servers.into_keys())
-        {
-            restart_if_up(client, &name).await?;
+        if let Presence::Up(_) = home.presence() {
+            // Its sessions may have servers that the file no longer names.
+            let own = config::load_aloud(home)?.mcp_servers;
+            let named: Vec<_> = Project::read(&workspace)
+                .into_iter()
+                .flatten()
+                .flat_map(|project| project.servers.into_keys())
+                .collect();
+            for server in super::status::servers_of(client, &workspace).await? {
+                let name = server["name"].as_str().unwrap_or_default().to_owned();
+                if !own.contains_key(&name) || named.contains(&name) {
+                    restart_if_up(client, &name).await?;
+                }
+            }
         }
         terminal::note(Style::Plain, &format!("{} is no longer trusted.", path.display()));
         return Ok(());
     }
     let project = Project::read(&workspace).map_err(exit::usage)?;
     let project = project.ok_or_else(|| exit::usage(format!("there is no {}", path.display())))?;
+    if project.servers.is_empty() {
+        return Err(exit::usage(format!("{} has no servers under \"mcpServers\"", path.display())));
+    }
     terminal::print_line(Style::Plain, &terminal::revealed(project.text.trim_end()));
     project
         .warnings
         .iter()
         .for_each(|warning| terminal::note(Style::Warning, &format!("warning: {warning}")));
+    let (own, stored) =
+        (config::load_aloud(home)?.mcp_servers, config::creds::server_names(home).map_err(exit::usage)?);
+    for name in project.servers.keys() {
+        if own.contains_key(name) {
+            terminal::note(
+                Style::Warning,
+                &format!("In this folder, {name} will take the place of your own server of that name."),
+            );
+        } else if stored.contains(name) {
+            terminal::note(Style::Warning, &format!("{name} will get what creds.json has under that name."));
+        }
+    }
     if !yes && !project.is_trusted(home) {
         if !std::io::stdin().is_terminal() {
             return Err(exit::usage(

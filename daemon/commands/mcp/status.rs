@@ -147,7 +147,7 @@ pub async fn logs(client: &Client, name: &str, workspace: &Path, follow: bool) -
     }
 }
 
-async fn servers_of(client: &Client, workspace: &Path) -> anyhow::Result<Vec<Value>> {
+pub async fn servers_of(client: &Client, workspace: &Path) -> anyhow::Result<Vec<Value>> {
     let (mut items, mut after) = (Vec::new(), None);
     loop {
         let query = [("workspace", Some(workspace.to_string_lossy().into_owned())), ("after", after)];

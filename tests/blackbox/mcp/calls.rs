@@ -8,7 +8,7 @@ async fn every_kind_of_failure_is_a_result_and_the_turn_goes_on() {
     let input = world.say("work").await;
     let mut request = world.model.next().await;
     for (tool, arguments, expected) in [
-        ("fail", json!({}), "the disk is on fire"),
+        ("fail", json!({}), "the disk is on fire\n[The tool reports that it failed.]"),
         ("refuse", json!({}), "count must be positive (error -32602)"),
         ("deep", json!({}), "an answer that cannot be read"),
         ("huge", json!({"count": 17 << 20}), "over the limit of 16777216 bytes"),

@@ -35,7 +35,10 @@ async fn awkward_names_and_schemas_spoil_no_request() {
 async fn the_model_gets_the_enabled_tools_and_no_more_than_providers_take() {
     let many: Vec<_> = (0..200).map(|number| json!({"name": format!("t{number}")})).collect();
     let mut world = World::with_fake(json!({"tools": many}), json!({})).await;
-    assert_eq!(world.offered().await.len(), 128);
+    world.add_server("last", world.fake("last", json!({})));
+    let names = world.offered().await;
+    assert!(names.len() == 128 && has_tool(&names, "mcp_last_wait"));
+    world.configure(|config| config["mcpServers"]["last"]["disabled"] = json!(true));
     world.configure(|config| config["mcpServers"]["fake"]["enabledTools"] = json!(["echo", "t199"]));
     assert_eq!(world.offered().await.len(), 4);
     let catalog = world.get("/sessions/s/catalog").await;

@@ -149,7 +149,13 @@ async fn a_projects_file_runs_nothing_until_its_exact_content_is_trusted() {
     assert_eq!(world.cli(&["mcp", "trust"]).await.code, Some(2));
     assert_eq!(world.seen("theirs", "started"), [""; 0]);
 
+    write_with_mode(
+        &world.home.join("creds.json"),
+        r#"{"mcp": {"mine": {"env": {"KEY": "for mine alone"}}}}"#,
+        0o600,
+    );
     assert_has(&world.ok(&["mcp", "trust", "--yes"]).await, &["// a comment"]);
+    assert!(!world.call("mine/env", json!({})).await.contains("for mine alone"));
     assert!(has_tool(&world.offered().await, "mcp_theirs_echo"));
     let pid = world.call("theirs/pid", json!({})).await;
     fs::write(world.workspace.join(".mcp.json"), content + " ").unwrap();

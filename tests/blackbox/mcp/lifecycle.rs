@@ -144,8 +144,7 @@ async fn a_server_gets_what_is_named_for_it_from_the_clients_shell_and_nothing_e
     std::os::unix::fs::symlink(python(), bin.join("only-here")).unwrap();
     let mut entry = world.fake("fake", json!({}));
     (entry["command"], entry["cwd"]) = (json!("only-here"), json!("nvm"));
-    entry["env"] =
-        json!({"A": "", "B": {"env": "KEY"}, "C": "<${KEY}>", "D": "${UNSET:-d} $${KEY}", "E": "loses"});
+    entry["env"] = json!({"A": "", "B": {"env": "KEY"}, "C": "<${KEY}>", "D": "${UNSET:-d} $${KEY}", "E": "loses", "TOKEN": "${KEY}"});
     world.add_server("fake", entry);
     write_with_mode(
         &world.home.join("creds.json"),
@@ -161,7 +160,7 @@ async fn a_server_gets_what_is_named_for_it_from_the_clients_shell_and_nothing_e
         .unwrap()
         .retain(|name, _| !["HOME", "TMPDIR", "RELUME_KEEPER"].contains(&name.as_str()));
     let expected = json!({
-        "A": "", "B": "shell-secret", "C": "<shell-secret>", "D": "d ${KEY}", "E": "stored-secret",
+        "A": "", "B": "shell-secret", "C": "<shell-secret>", "D": "d ${KEY}", "E": "stored-secret", "TOKEN": "shell-secret",
         "LC_CTYPE": "C.UTF-8", "PATH": bin, "cwd": bin,
     });
     assert_eq!(seen, expected);
@@ -171,6 +170,39 @@ async fn a_server_gets_what_is_named_for_it_from_the_clients_shell_and_nothing_e
     world.create("s").await;
     assert_eq!(world.call("fake/echo", json!({})).await, "echo");
     assert_eq!(world.seen("fake", "started").len(), 1);
+    assert_has(&world.call("fake/refuse", json!({})).await, &["must be positive [hidden]"]);
+}
+
+#[tokio::test]
+async fn a_definition_that_is_changed_back_is_heeded_by_a_session_that_never_saw_the_change() {
+    let mut world = World::with_fake(json!({}), json!({"env": {"DB": "test"}})).await;
+    for (value, session) in [("live", "other"), ("test", "s")] {
+        world.configure(|config| config["mcpServers"]["fake"]["env"]["DB"] = json!(value));
+        assert_has(
+            &world.ok(&["mcp", "call", "-s", session, "fake/env"]).await,
+            &[&format!(r#""DB": "{value}""#)],
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_was_stopped_in_its_first_start_comes_up_at_the_next_turn() {
+    let gate = Gate::new().await;
+    let world = World::with_fake(json!({"start_gate": gate.port()}), json!({})).await;
+    let _first_start = gate.reached().await;
+    world.ok(&["daemon", "stop", "--all"]).await;
+    world.start().await;
+    let (names, ()) = tokio::join!(world.offered(), async { drop(gate.reached().await) });
+    assert!(has_tool(&names, "mcp_fake_echo"));
+}
+
+#[tokio::test]
+async fn a_server_that_keeps_announcing_and_asking_cannot_fill_the_journal() {
+    let world = World::with_fake(json!({"restless": true}), json!({})).await;
+    until(async || world.seen("fake", "result").len() >= 4).await;
+    let dump = world.dump().await;
+    let count = |kind: &str| dump.iter().filter(|event| event["type"] == kind).count();
+    assert_eq!((count("asked"), world.seen("fake", "tools/list").len()), (0, 4));
 }
 
 #[tokio::test]

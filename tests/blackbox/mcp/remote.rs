@@ -73,12 +73,15 @@ async fn a_call_that_may_have_run_is_never_repeated_and_one_that_cannot_have_say
     let ((world, remote), gate) = (with_remote(json!({}), "/mcp", json!({})).await, Gate::new().await);
     assert_has(&world.call("fake/hang_up", json!({})).await, &["outcome unknown", "broke off"]);
     assert_has(&world.call("fake/bad_gateway", json!({})).await, &["outcome unknown", "502"]);
+    for tool in ["fake/400", "fake/404"] {
+        assert_has(&world.call(tool, json!({})).await, &["the browser session crashed"]);
+    }
     let input = world.start_call("fake/wait", json!({"port": gate.port()})).await;
     let _at_gate = gate.reached().await;
     world.crash().await;
     assert_has(text(&world.turn(&input).await["output"]), &["outcome unknown", "when relume restarted"]);
     assert_eq!(world.call("fake/echo", json!({})).await, "echo");
-    assert_eq!(world.seen("fake", "tools/call").len(), 4);
+    assert_eq!(world.seen("fake", "tools/call").len(), 6);
 
     let address = remote.origin.replace("http://", "");
     drop(remote);

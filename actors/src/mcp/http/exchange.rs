@@ -13,6 +13,8 @@ use crate::net;
 
 const NOTIFY_LIMIT: Duration = Duration::from_secs(30);
 const ERROR_BYTES: usize = 64 << 10;
+const EXPIRY_WORDS: [&str; 5] =
+    ["no valid session", "invalid session", "unknown session", "session not found", "session expired"];
 const QUOTED_CHARACTERS: usize = 300;
 
 /// `None` if the answer is to come on another stream.
@@ -65,7 +67,8 @@ impl Remote {
                 Ok(response) => return self.read_answer(id, outgoing, response).await,
                 Err(refusal) => refusal,
             };
-            if session.id.is_none() || !refusal.means_expired() || std::mem::replace(&mut has_renewed, true) {
+            if session.id.is_none() || !refusal.means_expired(id) || std::mem::replace(&mut has_renewed, true)
+            {
                 return refusal.into_answer();
             }
             self.renew(&session).await.map_err(|failure| Failure { may_have_run: false, ..failure })?;
@@ -160,9 +163,16 @@ impl Refusal {
         }
     }
 
-    /// The protocol says 404. Servers built on its examples say 400.
-    fn means_expired(&self) -> bool {
-        self.status == 404 || (self.status == 400 && self.body.to_ascii_lowercase().contains("session"))
+    /// The protocol says 404, and servers built on its examples say 400. One that names the request is its
+    /// answer, unless it says this in so many words.
+    fn means_expired(&self, id: u64) -> bool {
+        let said = self.body.to_ascii_lowercase();
+        let says_so = EXPIRY_WORDS.iter().any(|words| said.contains(words));
+        match self.status.as_u16() {
+            404 => says_so || rpc::value(&self.body)["id"] != id,
+            400 => says_so && rpc::value(&self.body)["id"] != id,
+            _ => false,
+        }
     }
 
     fn suggests_legacy(&self) -> bool {
@@ -183,6 +193,6 @@ impl Refusal {
     }
 }
 
-fn quoted(body: &str) -> String {
+pub fn quoted(body: &str) -> String {
     rpc::clipped(body.trim(), QUOTED_CHARACTERS).replace('\n', " ")
 }

@@ -17,9 +17,10 @@ use tokio::task::{AbortHandle, JoinSet};
 pub use headers::mirrored_parameters;
 
 use self::remote::Remote;
-use super::definition::{Endpoint, Secrets};
+use super::definition::Endpoint;
 use super::rpc::{self, Incoming};
 use super::runner::{self, Heard, Worker};
+use super::secrets::Secrets;
 use super::{Catalogue, Cause, Report};
 use crate::Error;
 

@@ -14,7 +14,7 @@ use crate::mcp::definition::Endpoint;
 use crate::mcp::oauth::Tokens;
 use crate::mcp::rpc::Incoming;
 use crate::mcp::{Cause, Failure};
-use crate::net::root_cause;
+use crate::net::{self, root_cause};
 use crate::services::Services;
 
 pub const SESSION_HEADER: &str = "mcp-session-id";
@@ -27,7 +27,7 @@ pub struct Remote {
     services: Arc<Services>,
     name: String,
     pub endpoint: Endpoint,
-    /// `None` if the settings give an `Authorization` header.
+    /// `None` if the settings give an `Authorization` header, or turn OAuth off.
     tokens: Option<Tokens>,
     pub session: watch::Sender<Session>,
     /// Whether the stream for what the server says unasked has had its chance to open.
@@ -57,8 +57,8 @@ impl Remote {
         arrive: mpsc::Sender<Arrival>,
     ) -> Self {
         let logins = services.settings_or_default().logins_in(&services.home.0);
-        let tokens = (!endpoint.headers.contains_key(AUTHORIZATION))
-            .then(|| Tokens::new(&logins, &endpoint.url, services.clients.clone()));
+        let tokens =
+            endpoint.uses_oauth.then(|| Tokens::new(&logins, &endpoint.url, services.clients.clone()));
         let (session, is_listening, renewing, legacy) = Default::default();
         Self {
             services,
@@ -137,7 +137,9 @@ impl Remote {
                 _ => return Ok(response),
             };
             let Some(tokens) = &self.tokens else {
-                let why = format!("refused its Authorization header ({})", response.status());
+                let (status, body) =
+                    (response.status(), net::read_up_to(response, 4096).await.unwrap_or_default());
+                let why = format!("refused its credentials: {status} {}", super::exchange::quoted(&body));
                 return Err(unsent(why, Cause::Unusable));
             };
             tokens.note_challenge(challenge.unwrap_or_default()).await;
@@ -170,8 +172,10 @@ impl Remote {
                 })?;
             let location =
                 response.headers().get(LOCATION).and_then(|value| url.join(value.to_str().ok()?).ok());
-            match location.filter(|_| matches!(response.status().as_u16(), 307 | 308)) {
-                Some(next) if next.origin() == url.origin() => url = next,
+            match location.filter(|_| matches!(response.status().as_u16(), 301 | 302 | 307 | 308)) {
+                Some(next) if next.origin() == url.origin() && response.status() != StatusCode::FOUND => {
+                    url = next
+                }
                 Some(next) => {
                     let why =
                         format!("redirects to {}; change its \"url\"", next.origin().ascii_serialization());

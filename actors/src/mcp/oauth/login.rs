@@ -104,6 +104,9 @@ impl McpLogin {
 fn tokens_of(home: &Path, server: &McpServer, environment: &Environment) -> Result<Tokens, Error> {
     let resolved = server.resolve(home, std::slice::from_ref(environment));
     match resolved.map_err(|why| failed(format!("the server {why}")))?.target {
+        Target::Remote(endpoint) if !endpoint.uses_oauth => {
+            Err(failed("the server has an Authorization header, or \"oauth\": false"))
+        }
         Target::Remote(endpoint) => {
             Ok(Tokens::new(&Settings::default().logins_in(home), &endpoint.url, Default::default()))
         }

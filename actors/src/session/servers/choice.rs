@@ -59,13 +59,11 @@ pub fn choose(
             name: name.clone(),
             workspace: workspace.to_owned(),
             session: own.map(|(session, _)| session.to_owned()),
-            fingerprint: server.fingerprint(services.salt.get(&services.home.salt_file())),
-            is_remote: server.is_remote(),
-            probes: server.probes,
+            ..Identity::default()
         };
         choice.servers.push(Chosen {
             id: format!("{:.NAME_BYTES_IN_ID$}-{}", sound_name(name), &hash[..12]),
-            identity,
+            identity: server.identify(identity, services),
             enabled_tools: server.enabled_tools.clone(),
             disabled_tools: server.disabled_tools.clone(),
             startup_timeout_ms: server.startup_timeout.as_millis() as u64,

@@ -13,6 +13,8 @@ use crate::session::Event;
 pub const BROWSE: &str = "mcp_browse";
 /// OpenAI refuses a request with more.
 const MOST_TOOLS: usize = 128;
+/// About 60,000 tokens.
+const MAX_TOOL_BYTES: usize = 256 << 10;
 const FROM_PYTHON: &str = include_str!("prompt.md");
 
 /// A server's catalogue, or why there is none.
@@ -50,9 +52,10 @@ impl Offering {
         context
             .tools
             .extend(browse_tool(browsable.map(|(chosen, _)| chosen.identity.name.as_str()).collect()));
+        let mut shares = shares(catalogues(), MOST_TOOLS.saturating_sub(context.tools.len())).into_iter();
         for (chosen, standing) in servers {
             match standing {
-                Ok(catalogue) => offering.add(context, chosen, catalogue),
+                Ok(catalogue) => offering.add(context, chosen, catalogue, shares.next().unwrap_or_default()),
                 Err(why) => offering.skip(&chosen.identity.name, why),
             }
         }
@@ -60,12 +63,9 @@ impl Offering {
         offering
     }
 
-    fn add(&mut self, context: &mut Context, chosen: &Chosen, catalogue: &Catalogue) {
+    fn add(&mut self, context: &mut Context, chosen: &Chosen, catalogue: &Catalogue, offered: Share<'_>) {
         let name = chosen.identity.name.clone();
         let allowed: Vec<_> = catalogue.tools.iter().filter(|tool| chosen.allows(&tool.name)).collect();
-        let room = MOST_TOOLS.saturating_sub(context.tools.len());
-        let offered: Vec<_> =
-            allowed.iter().filter_map(|tool| Some((tool.for_model(&name)?, &tool.name))).take(room).collect();
         let instructions = &catalogue.peer.instructions;
         if !instructions.is_empty() {
             // Every line is marked, so that no server can pass its words off as another's.
@@ -77,8 +77,9 @@ impl Offering {
         let digest = Some(blake3::hash(told.as_bytes()).to_hex()[..16].to_owned());
         let remark = (offered.len() < allowed.len()).then(|| {
             format!(
-                "The model can call {} of the {} tools of the MCP server {name} only from Python: it is offered \
-                 {MOST_TOOLS} tools at most, and none whose schema a provider would refuse. See `relume mcp list`.",
+                "The model can call {} of the {} tools of the MCP server {name} only from Python. It is offered \
+                 {MOST_TOOLS} tools and {MAX_TOOL_BYTES} bytes of them at most, and none whose schema a provider \
+                 would refuse. Choose with \"enabledTools\".",
                 allowed.len() - offered.len(),
                 allowed.len(),
             )
@@ -131,6 +132,33 @@ impl Servers {
                 .map(|(_, tool)| (offer.name.as_str(), tool.as_str()))
         })
     }
+}
+
+/// A server's tools as the model gets them, each with the server's name for it.
+type Share<'a> = Vec<(Tool, &'a String)>;
+
+/// Takes a tool from each server in turn, so that a large one crowds no other out.
+fn shares<'a>(
+    servers: impl Iterator<Item = (&'a Chosen, &'a Arc<Catalogue>)>,
+    mut room: usize,
+) -> Vec<Share<'a>> {
+    let offerable = |(chosen, catalogue): (&'a Chosen, &'a Arc<Catalogue>)| {
+        let allowed = catalogue.tools.iter().filter(|tool| chosen.allows(&tool.name));
+        (allowed.filter_map(|tool| Some((tool.for_model(&chosen.identity.name)?, &tool.name))), Share::new())
+    };
+    let (mut servers, mut bytes): (Vec<_>, _) = (servers.map(offerable).collect(), 0);
+    for _ in 0..MOST_TOOLS {
+        for (tools, share) in &mut servers {
+            let size = |tool: &Tool| tool.description.len() + tool.schema.len();
+            if let Some(next) =
+                tools.next().filter(|(tool, _)| room > 0 && bytes + size(tool) <= MAX_TOOL_BYTES)
+            {
+                (room, bytes) = (room - 1, bytes + size(&next.0));
+                share.push(next);
+            }
+        }
+    }
+    servers.into_iter().map(|(_, share)| share).collect()
 }
 
 fn describe_change(old: &[Offer], new: &[Offer]) -> Option<String> {

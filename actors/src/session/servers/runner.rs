@@ -70,7 +70,12 @@ impl SessionRunner {
         let command = open.server_command(&self.id, call, cancel);
         self.clone().beating(async move {
             let server = command.as_ref().map(|(server, _)| server.clone());
-            let rendered = self.outcome(call, command).await?.rendered();
+            let outcome = self.outcome(call, command).await?;
+            let mut rendered = outcome.rendered();
+            // Two of the three protocols have no other way to say so.
+            if outcome.result().is_ok() && rendered.error.is_some() {
+                rendered.text += "\n[The tool reports that it failed.]";
+            }
             let text = kernel::bounded(rendered.text, &self.services.home.output_file(&self.id, call));
             let mut result = CellResult { text, images: Vec::new(), error: rendered.error };
             for (media_type, bytes) in rendered.images {
@@ -178,7 +183,8 @@ impl SessionRunner {
     }
 
     async fn list_tools(&self, members: Vec<Member>) -> Outcome {
-        join(&self.servers, &self.id, &members, true).await;
+        let wakes = members.iter().map(|member| self.servers.tell(&member.chosen.id, mcp::Command::Wake));
+        futures::future::join_all(wakes).await;
         let mut tools = Vec::new();
         for (chosen, standing) in
             gather(&self.servers, members, |chosen| Duration::from_millis(chosen.startup_timeout_ms)).await
