@@ -6,6 +6,7 @@ use clap::{Parser, Subcommand};
 
 use crate::commands::dump::Since;
 use crate::commands::mcp::McpCommand;
+use crate::commands::toolbox::ToolboxArgs;
 
 /// A coding agent that finishes its turn after kill -9.
 #[derive(Parser)]
@@ -41,6 +42,8 @@ pub enum Command {
     /// Add, try, call and sign in to MCP servers
     #[command(subcommand)]
     Mcp(McpCommand),
+    /// Serve the shell, the editor and the other developer tools as an MCP server on stdio
+    Toolbox(ToolboxArgs),
     /// Delete sessions, and end their kernels
     Rm {
         #[arg(required = true)]

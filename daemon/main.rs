@@ -6,6 +6,7 @@ mod commands;
 mod config;
 mod exit;
 mod home;
+mod plugins;
 mod server;
 mod terminal;
 
@@ -15,7 +16,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::args::{Args, Command, DaemonCommand, JournalCommand};
 use crate::client::Client;
-use crate::commands::{daemon, demo, doctor, dump, journal, login, mcp, questions, sessions, turn};
+use crate::commands::{daemon, demo, doctor, dump, journal, login, mcp, questions, sessions, toolbox, turn};
 use crate::home::Home;
 
 fn main() -> ExitCode {
@@ -51,6 +52,7 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Answer(args) => questions::answer(&client()?, args).await,
         Command::Reload { id } => sessions::reload(&client()?, &id).await,
         Command::Mcp(command) => mcp::run(&client()?, command).await,
+        Command::Toolbox(args) => toolbox::toolbox(args).await,
         Command::Rm { ids } => sessions::remove(&client()?, &ids).await,
         Command::Daemon(DaemonCommand::Run { detached }) => server::run(Home::locate()?, detached).await,
         Command::Daemon(DaemonCommand::Start) => daemon::start(&client()?).await,

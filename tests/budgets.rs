@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use support::*;
 
 const STEPS: usize = 500;
+const SHELL_STEPS: usize = 50;
 const RESTARTS: usize = 30;
 const IDLE: Duration = Duration::from_secs(10);
 
@@ -36,6 +37,7 @@ async fn main() {
         }
     }
     mcp_calls().await;
+    shell_steps().await;
     let world = World::started(Protocol::Chat).await;
     let mut cells = 0;
     for age in [2_000, 20_000] {
@@ -64,7 +66,46 @@ async fn steps(world: &World) -> Vec<Duration> {
     times
 }
 
-/// The same call to the same server: on its own pipes, from a cell, and by the model.
+/// With `RELUME_BENCH_CODEX`, which names its binary, Codex takes the same steps against the same model.
+async fn shell_steps() {
+    let world = World::started(Protocol::Responses).await;
+    let echoes = async |tool: &str, arguments: fn(String) -> Value| {
+        let (mut request, mut times) = (world.model.next().await, Vec::new());
+        for step in 0..SHELL_STEPS {
+            let replied = Instant::now();
+            request.reply(
+                Reply::default().tool(tool, &arguments(format!("echo step-$(({step} + 1))")).to_string()),
+            );
+            request = world.model.next().await;
+            times.push(request.arrived - replied);
+            assert!(request.text().contains(&format!("step-{}", step + 1)));
+        }
+        request.answer("done");
+        times
+    };
+    world.say("work").await;
+    let own = report("shell step", echoes("shell", |command| json!({"command": command})).await, None);
+    let Some(codex) = std::env::var_os("RELUME_BENCH_CODEX") else {
+        return println!("  Codex is not run, so this has no budget; docs/performance.md says how");
+    };
+    let interfaces = std::fs::read_to_string("/proc/net/route").unwrap();
+    assert!(interfaces.lines().count() <= 1, "run Codex only in a network namespace that has no route out");
+    let config = include_str!("codex.toml").replace("MODEL_URL", &world.model.url);
+    write_with_mode(&world.workspace.with_file_name(".codex/config.toml"), &config, 0o600);
+    let peer = world
+        .prepared(tokio::process::Command::new(codex), &["exec", "--skip-git-repo-check", "work"])
+        .spawn()
+        .unwrap();
+    let steps =
+        echoes("exec_command", |command| json!({"cmd": command, "yield_time_ms": 10_000, "login": false}));
+    let ratio = report("  the same in Codex", tokio::join!(steps, finished(peer)).0, None) / own;
+    println!(
+        "  relume's is 1/{ratio:.1} of that, and its budget is 1/15{}",
+        if ratio < 15.0 { "  MISSED" } else { "" }
+    );
+}
+
+/// The same call to the same server: on its own pipes, from a cell, through the gateway, and by the model.
 async fn mcp_calls() {
     let world = World::with_fake(json!({"serial": true}), json!({})).await;
     let timed = |call: &str| {
@@ -97,6 +138,15 @@ async fn mcp_calls() {
         added(times_of("await mcp.call('fake/echo', text='x' * 200)").await),
         Some(2),
     );
+
+    let (mut times, arguments) = (Vec::new(), json!({"text": "x".repeat(200)}));
+    for _ in 0..STEPS {
+        let request = world.request(Method::POST, "/tools/fake%2Fecho/invoke").json(&arguments);
+        let began = Instant::now();
+        assert_eq!(said(&answer(request).await.1).len(), 200);
+        times.push(began.elapsed());
+    }
+    report("  added when a program makes it, over HTTP", added(times), Some(2));
 
     world.say("work").await;
     let (mut request, mut times) = (world.model.next().await, Vec::new());
@@ -190,10 +240,12 @@ async fn plain_syncs() -> Vec<Duration> {
     (0..STEPS).map(append).collect()
 }
 
-fn report(name: &str, mut times: Vec<Duration>, budget_ms: Option<u32>) {
+/// Returns the median.
+fn report(name: &str, mut times: Vec<Duration>, budget_ms: Option<u32>) -> f64 {
     times.sort();
     let [median, p99] = [50, 99].map(|percent| times[times.len() * percent / 100].as_secs_f64() * 1e3);
     let budget =
         budget_ms.map(|ms| format!("{ms:>5} ms{}", if median > ms.into() { "  MISSED" } else { "" }));
     println!("{name:<58} {median:>6.2} ms {p99:>6.2} ms {}", budget.unwrap_or_default());
+    median
 }

@@ -4,6 +4,7 @@ use relume_journal::{BlobId, Payload, Record};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::gateway::{self, Gateway};
 use crate::kernel::{self, Kernel};
 use crate::mcp::{self, Server};
 use crate::runtime::Entity;
@@ -14,6 +15,7 @@ pub enum AnyEvent {
     Session(session::Event),
     Kernel(kernel::Event),
     Server(mcp::Event),
+    Gateway(gateway::Event),
 }
 
 impl AnyEvent {
@@ -22,6 +24,7 @@ impl AnyEvent {
             Some((Session::KIND, _)) => Ok(Self::Session(record.decode()?)),
             Some((Kernel::KIND, _)) => Ok(Self::Kernel(record.decode()?)),
             Some((Server::KIND, _)) => Ok(Self::Server(record.decode()?)),
+            Some((Gateway::KIND, _)) => Ok(Self::Gateway(record.decode()?)),
             _ => Err(Error::new(ErrorKind::Damaged, unknown_kind(&record.stream))),
         }
     }
@@ -33,6 +36,7 @@ impl AnyEvent {
             Some((Session::KIND, id)) => (id, Deserialize::deserialize(tagged).map(Self::Session)),
             Some((Kernel::KIND, id)) => (id, Deserialize::deserialize(tagged).map(Self::Kernel)),
             Some((Server::KIND, id)) => (id, Deserialize::deserialize(tagged).map(Self::Server)),
+            Some((Gateway::KIND, id)) => (id, Deserialize::deserialize(tagged).map(Self::Gateway)),
             _ => return Err(unknown_kind(stream)),
         };
         // An id becomes part of a path.
@@ -46,6 +50,7 @@ impl AnyEvent {
             Self::Session(event) => json!(event),
             Self::Kernel(event) => json!(event),
             Self::Server(event) => json!(event),
+            Self::Gateway(event) => json!(event),
         };
         match tagged {
             Value::Object(variant) => variant.into_iter().next().unwrap_or_default(),
@@ -58,6 +63,7 @@ impl AnyEvent {
             Self::Session(event) => Payload::encode(event)?,
             Self::Kernel(event) => Payload::encode(event)?,
             Self::Server(event) => Payload::encode(event)?,
+            Self::Gateway(event) => Payload::encode(event)?,
         })
     }
 
@@ -68,7 +74,7 @@ impl AnyEvent {
             | Self::Kernel(kernel::Event::CellFinished { result, .. }) => {
                 result.images.iter().map(|image| image.blob).collect()
             }
-            Self::Session(_) | Self::Kernel(_) | Self::Server(_) => Vec::new(),
+            Self::Session(_) | Self::Kernel(_) | Self::Server(_) | Self::Gateway(_) => Vec::new(),
         }
     }
 }

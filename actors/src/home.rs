@@ -24,7 +24,19 @@ impl Home {
     }
 
     pub fn output_file(&self, session: &str, call: u64) -> PathBuf {
-        self.0.join("output").join(session).join(format!("{call}.log"))
+        self.output_folder(session).join(format!("{call}.log"))
+    }
+
+    /// The toolbox keeps its undo history and the plan here too.
+    pub fn output_folder(&self, session: &str) -> PathBuf {
+        self.0.join("output").join(session)
+    }
+
+    /// For calls to the gateway that name none. If it cannot be made, its first use says so.
+    pub fn default_workspace(&self) -> PathBuf {
+        let folder = self.0.join("workspace");
+        let _ = fs::create_dir(&folder);
+        folder
     }
 
     pub fn variables_file(&self, session: &str) -> PathBuf {

@@ -18,7 +18,7 @@ use crate::session::view::timestamp;
 pub struct Entry {
     /// Its place in the whole journal, from 1 with no gaps.
     pub position: u64,
-    /// `session/ID` or `kernel/ID`.
+    /// `session/ID`, `kernel/ID`, `mcp/ID` or `gateway/tasks`.
     pub stream: String,
     /// Its place in its stream, from 1 with no gaps.
     pub seq: u64,
@@ -36,7 +36,7 @@ pub struct Entry {
 /// Reads a tree's journal. Its reads block on the disk.
 #[derive(Clone)]
 pub struct Inspector {
-    journal: Journal,
+    pub(crate) journal: Journal,
 }
 
 impl Inspector {

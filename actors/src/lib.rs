@@ -20,10 +20,15 @@
 //! ```
 #![warn(missing_docs)]
 
+#[doc(hidden)]
+#[allow(missing_docs)]
+pub mod activity;
 mod any_event;
+mod cache;
 mod downtime;
 mod environment;
 mod error;
+mod gateway;
 mod home;
 mod inspect;
 mod keeper;
@@ -47,12 +52,13 @@ mod tree;
 
 pub use environment::Environment;
 pub use error::{Error, ErrorKind};
+pub use gateway::view::{Invocation, Task};
 pub use inspect::{Entry, Inspector};
 pub use keeper::run_keeper_if_asked;
 pub use kernel::find_python;
 pub use mcp::question::{Answer, Question};
 pub use mcp::view::{ServerInfo, ServerState, ToolInfo};
-pub use mcp::{McpLogin, McpOAuth, McpServer};
+pub use mcp::{McpLogin, McpOAuth, McpServer, TOOLBOX};
 pub use model::{Message, ModelError, ModelProvider, ModelReply, ModelRequest, Protocol};
 pub use secret::Secret;
 pub use session::history::{HistoryItem, ImageInfo, ItemKind};

@@ -43,7 +43,11 @@ impl Secret {
         self
     }
 
-    /// As a key: trimmed, and not empty.
+    /// Its value, trimmed. `None` if that is empty, or needs a variable that is not set.
+    pub fn value_in(&self, environment: &Environment) -> Option<String> {
+        self.resolve(environment).map(|value| value.expose_secret().to_owned())
+    }
+
     pub(crate) fn resolve(&self, environment: &Environment) -> Option<SecretString> {
         let mut values =
             self.alternatives.iter().flat_map(|pieces| expand(pieces, &|name| environment.get(name)));

@@ -6,15 +6,16 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::sync::watch;
 
+use crate::cache::Cache;
 use crate::downtime::Downtime;
 use crate::home::Home;
 use crate::kernel::Budget;
 use crate::live::Live;
-use crate::mcp::Salt;
+use crate::mcp::{Salt, TOOLBOX, Toolbox, resources_of};
 use crate::net::Clients;
 use crate::settings::Resolved;
 use crate::tool::HostTool;
-use crate::{Environment, Error, ErrorKind, McpServer, Settings, model};
+use crate::{Environment, Error, ErrorKind, McpServer, Settings, ToolInfo, model};
 
 pub type LoadSettings = Box<dyn Fn() -> Result<Settings, String> + Send + Sync>;
 pub type AdjustServers = Box<dyn Fn(&Path, &mut BTreeMap<String, McpServer>) + Send + Sync>;
@@ -26,6 +27,11 @@ pub struct Services {
     pub budget: Budget,
     pub tools: Vec<HostTool>,
     pub providers: Vec<(String, model::HostProvider)>,
+    pub toolbox: Option<Toolbox>,
+    /// Results of `resources/read`.
+    pub resources: Cache<Arc<str>>,
+    /// The gateway's.
+    pub tool_lists: Cache<Arc<[ToolInfo]>>,
     pub live: Live,
     pub clients: Arc<Clients>,
     pub salt: Salt,
@@ -68,7 +74,14 @@ impl Services {
     pub fn servers_of(&self, settings: &Settings, workspace: &Path) -> BTreeMap<String, McpServer> {
         let mut servers = settings.mcp_servers.clone();
         (self.adjust_servers)(workspace, &mut servers);
+        servers.extend(self.toolbox.as_ref().map(|toolbox| (TOOLBOX.to_owned(), toolbox.server(settings))));
         servers
+    }
+
+    /// What that server has said may no longer hold.
+    pub fn forget_answers_of(&self, server: &str) {
+        self.resources.invalidate(&resources_of(server));
+        self.tool_lists.invalidate("");
     }
 
     /// Those that clients have brought for these sessions, and then this process's.

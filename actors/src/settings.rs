@@ -51,6 +51,14 @@ pub struct Settings {
     pub mcp_idle_timeout: Duration,
     /// The home whose [`McpLogin`](crate::McpLogin)s are used. By default the tree's own.
     pub mcp_logins_home: Option<PathBuf>,
+    /// The toolbox's tools that the model is offered. By default `shell` and `text_editor`.
+    pub toolbox_tools: Vec<String>,
+    /// Whether the toolbox refuses the files that a .gitignore excludes. By default it does.
+    pub respects_gitignore: bool,
+    /// How many tasks may run at once. By default 8.
+    pub task_concurrency: u32,
+    /// The longest that a list of tools or a resource is given from the cache. By default 30 seconds.
+    pub cache_ttl: Duration,
     pub(crate) host_providers: Vec<(String, HostProvider)>,
 }
 
@@ -100,6 +108,10 @@ impl Default for Settings {
             mcp_retry_delay: Duration::from_secs(2),
             mcp_idle_timeout: 30 * MINUTE,
             mcp_logins_home: None,
+            toolbox_tools: vec!["shell".into(), "text_editor".into()],
+            respects_gitignore: true,
+            task_concurrency: 8,
+            cache_ttl: MINUTE / 2,
             host_providers: Vec::new(),
         }
     }

@@ -37,7 +37,7 @@ pub async fn doctor(client: &Client) -> anyhow::Result<()> {
     report("home", check_home(&client.home));
     match config::load(&client.home) {
         Err(error) => report("config", Finding::Fault(error)),
-        Ok(config::Config { settings, warnings }) => {
+        Ok(config::Config { settings, warnings, .. }) => {
             report("config", Finding::Good("config.json and creds.json are sound or absent".into()));
             warnings.into_iter().for_each(|warning| report("config", Finding::Warning(warning)));
             report("model", finding_of(settings.usable_model(&environment).map_err(anyhow::Error::from)));

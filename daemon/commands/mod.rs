@@ -11,4 +11,5 @@ pub mod mcp;
 mod progress;
 pub mod questions;
 pub mod sessions;
+pub mod toolbox;
 pub mod turn;

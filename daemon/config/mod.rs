@@ -1,5 +1,6 @@
 //! config.json and creds.json, read into the tree's settings.
 
+mod clients;
 pub mod creds;
 mod document;
 mod edit;
@@ -11,13 +12,15 @@ use std::time::Duration;
 
 use relume_actors::{Protocol, Provider, Secret, Settings};
 
+use self::clients::Clients;
+pub use self::clients::{Client, OWNER, Role};
 pub use self::document::Document;
 use self::document::Node;
 pub use self::edit::Edit;
 pub use self::servers::Servers;
-use crate::exit;
 use crate::home::Home;
 use crate::terminal::{self, Style};
+use crate::{exit, plugins};
 
 const KEYS: &[&str] = &[
     "model",
@@ -33,6 +36,9 @@ const KEYS: &[&str] = &[
     "mcpRetryMs",
     "mcpIdleMs",
     "mcpServers",
+    "toolbox",
+    "taskConcurrency",
+    "cacheTtlMs",
     "clients",
 ];
 const PROVIDER_KEYS: &[&str] =
@@ -49,20 +55,22 @@ pub const NO_SANDBOX: &str = "this version has no sandbox, and will not run unco
 
 pub struct Config {
     pub settings: Settings,
+    pub clients: Clients,
     pub warnings: Vec<String>,
 }
 
 pub fn load(home: &Home) -> Result<Config, String> {
-    let mut settings = Settings::default();
-    let mut warnings =
-        Document::read(&home.file("config.json"))?.walk(|top| read_settings(&top, &mut settings))?;
+    let (mut settings, mut clients) = (Settings::default(), Clients::new());
+    let mut warnings = Document::read(&home.file("config.json"))?
+        .walk(|top| read_settings(&top, &mut settings, &mut clients))?;
+    plugins::add_servers(home, &mut settings);
     warnings.extend(creds::add_keys(home, &mut settings)?);
-    Ok(Config { settings, warnings })
+    Ok(Config { settings, clients, warnings })
 }
 
 /// Loads the files for a command, which shows their warnings and exits with 2 on an error.
 pub fn load_aloud(home: &Home) -> anyhow::Result<Settings> {
-    let Config { settings, warnings } = load(home).map_err(exit::usage)?;
+    let Config { settings, warnings, .. } = load(home).map_err(exit::usage)?;
     warnings.iter().for_each(|warning| terminal::note(Style::Warning, &format!("warning: {warning}")));
     Ok(settings)
 }
@@ -71,7 +79,7 @@ pub fn parse_jsonc(text: &str) -> Result<serde_json::Value, String> {
     jsonc_parser::parse_to_serde_value(text, &Default::default()).map_err(|error| error.to_string())
 }
 
-fn read_settings(top: &Node<'_>, settings: &mut Settings) -> Result<(), String> {
+fn read_settings(top: &Node<'_>, settings: &mut Settings, clients: &mut Clients) -> Result<(), String> {
     let mut model = None;
     for (key, value) in top.members()? {
         match key {
@@ -97,8 +105,11 @@ fn read_settings(top: &Node<'_>, settings: &mut Settings) -> Result<(), String> 
             _ if servers::SECTIONS.contains(&key) => {
                 servers::read_section(key, &value, &mut settings.mcp_servers, servers::Mistake::FailsFile)?
             }
-            "clients" if !value.members()?.is_empty() => value.warn("has no effect in this version"),
-            "sandbox" | "clients" | "$schema" => {}
+            "toolbox" => read_toolbox(&value, settings)?,
+            "taskConcurrency" => settings.task_concurrency = value.number(1, 128)? as u32,
+            "cacheTtlMs" => settings.cache_ttl = Duration::from_millis(value.number(0, DAY_MS)?),
+            "clients" => *clients = clients::read(&value)?,
+            "sandbox" | "$schema" => {}
             _ => value.warn_unknown(key, KEYS),
         }
     }
@@ -107,6 +118,30 @@ fn read_settings(top: &Node<'_>, settings: &mut Settings) -> Result<(), String> 
             .check_model(model.text()?)
             .map_err(|error| model.complaint(&format!("is wrong: {error}")))?;
         settings.model = Some(model.text()?.to_owned());
+    }
+    Ok(())
+}
+
+fn read_toolbox(entry: &Node<'_>, settings: &mut Settings) -> Result<(), String> {
+    let known: Vec<_> =
+        relume_toolbox::definitions().iter().filter_map(|tool| tool["name"].as_str()).collect();
+    for (key, value) in entry.members()? {
+        match key {
+            "tools" if value.text() == Ok("all") => {
+                settings.toolbox_tools = known.iter().map(|&name| name.into()).collect()
+            }
+            "tools" => match value.texts() {
+                Ok(names) if names.iter().all(|name| known.contains(&&**name)) => {
+                    settings.toolbox_tools = names
+                }
+                _ => {
+                    return Err(value
+                        .complaint(&format!("must be \"all\", or a list of some of {}", known.join(", "))));
+                }
+            },
+            "respectGitignore" => settings.respects_gitignore = value.flag()?,
+            _ => value.warn_unknown(key, &["tools", "respectGitignore"]),
+        }
     }
     Ok(())
 }

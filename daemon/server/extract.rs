@@ -52,6 +52,13 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     }
 }
 
+#[derive(serde::Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct WaitQuery {
+    /// Holds the answer for up to this many seconds while it is queued or running. At most 3,600.
+    pub wait: Option<f64>,
+}
+
 /// The duration of a `wait` parameter.
 pub fn wait_of(seconds: Option<f64>) -> Result<Duration, Problem> {
     match seconds.unwrap_or(0.0) {

@@ -1,19 +1,19 @@
-//! Who may ask. Every route is behind this, so a new one is closed unless it is named here.
+//! Who may ask. Every route is behind this, and [`roles`] says what each needs.
 
-use axum::extract::{Request, State};
+use axum::body::Body;
+use axum::extract::{MatchedPath, Request, State};
 use axum::http::StatusCode;
-use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, HOST, ORIGIN};
 use axum::http::uri::Authority;
 use axum::middleware::Next;
 use axum::response::Response;
-use subtle::ConstantTimeEq;
+use futures::StreamExt;
 
-use super::{App, Problem};
+use super::{App, Problem, roles};
 
 const LOOPBACK_NAMES: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
-const OPEN_ROUTES: [&str; 1] = ["/health"];
 
-pub async fn guard(State(app): State<App>, request: Request, next: Next) -> Result<Response, Problem> {
+pub async fn guard(State(app): State<App>, mut request: Request, next: Next) -> Result<Response, Problem> {
     let headers = request.headers();
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     // A web page can reach loopback under a name of its own, or from its own origin.
@@ -35,16 +35,28 @@ pub async fn guard(State(app): State<App>, request: Request, next: Next) -> Resu
         ));
     }
     let given = text(AUTHORIZATION).and_then(|value| value.split_once(' '));
-    let has_token = given.is_some_and(|(scheme, token)| {
-        scheme.eq_ignore_ascii_case("bearer")
-            && bool::from(token.trim().as_bytes().ct_eq(app.token.as_bytes()))
-    });
-    if !has_token && !OPEN_ROUTES.contains(&request.uri().path()) {
-        let detail = "send `Authorization: Bearer TOKEN`, with the token in daemon.json";
-        return Err(Problem::new(StatusCode::UNAUTHORIZED, "unauthorized", detail));
-    }
+    let token = given
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map_or("", |(_, token)| token.trim());
     let (method, uri) = (request.method().clone(), request.uri().clone());
+    let route = request.extensions().get::<MatchedPath>().map(MatchedPath::as_str);
+    let Some(needed) = roles::needed_for(method.as_str(), route.unwrap_or_default()) else {
+        return Ok(next.run(request).await);
+    };
+    let caller = app.caller_with(token)?;
+    if route.is_some() && caller.role < needed {
+        tracing::info!(client = caller.name, %method, route, "refused");
+        let detail =
+            format!("this needs the role {}, and {} has {}", needed.name(), caller.name, caller.role.name());
+        return Err(Problem::new(StatusCode::FORBIDDEN, "forbidden", detail));
+    }
+    request.extensions_mut().insert(caller.clone());
     let response = next.run(request).await;
     tracing::debug!(%method, path = uri.path(), status = response.status().as_u16(), "answered");
-    Ok(response)
+    // A stream does not outlive its token. A call that has begun gets its result.
+    let is_stream = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "text/event-stream");
+    Ok(match is_stream && method == "GET" && caller.expires.is_some() {
+        true => response.map(|body| Body::from_stream(body.into_data_stream().take_until(caller.expiry()))),
+        false => response,
+    })
 }

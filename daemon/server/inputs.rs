@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::{Extension, Json};
 use relume_actors::{Input, Turn};
 use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::extract::{Body, Path, Query, wait_of};
-use super::{App, Problem};
+use super::extract::{Body, Path, Query, WaitQuery, wait_of};
+use super::{App, Caller, Problem};
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -36,7 +36,7 @@ pub enum InputBody {
     },
     /// A call to an MCP tool, with no model.
     Tool {
-        /// `server/tool`.
+        /// `server/tool`, or one of the toolbox's.
         name: String,
         #[serde(default)]
         #[schema(value_type = Object)]
@@ -50,13 +50,6 @@ pub struct InputAnswer {
     pub turn: Turn,
 }
 
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct WaitQuery {
-    /// Holds the answer for up to this many seconds while the turn is queued or running. At most 3,600.
-    wait: Option<f64>,
-}
-
 /// Queues an input. It is durable when this answers.
 #[utoipa::path(
     put, path = "/sessions/{id}/inputs/{input}", request_body = InputBody,
@@ -65,6 +58,7 @@ struct WaitQuery {
 )]
 async fn submit_input(
     State(app): State<App>,
+    Extension(caller): Extension<Caller>,
     Path((session, id)): Path<(String, String)>,
     Query(query): Query<WaitQuery>,
     Body(body): Body<InputBody>,
@@ -76,8 +70,11 @@ async fn submit_input(
         InputBody::Cell { code, timeout_ms } => Input::cell(code, timeout_ms.map(Duration::from_millis)),
         InputBody::Tool { name, arguments } => Input::tool(name, arguments),
     };
-    let status =
-        if app.tree.submit(&session, &id, input).await? { StatusCode::ACCEPTED } else { StatusCode::OK };
+    let status = if app.tree.submit(&session, &id, input.by(caller.name)).await? {
+        StatusCode::ACCEPTED
+    } else {
+        StatusCode::OK
+    };
     Ok((status, answer(&app, &session, id, wait).await?))
 }
 

@@ -1,17 +1,26 @@
 //! The daemon: the actor tree behind an HTTP API on loopback.
 
+mod audits;
 mod control;
 mod events;
 mod extract;
 mod guard;
 mod inputs;
 mod logs;
+mod mcp;
+mod metrics;
+mod plugins;
 mod problem;
+mod roles;
 mod servers;
 mod sessions;
+mod socket;
+mod spans;
+mod tokens;
+mod tools;
 
 use std::net::Ipv4Addr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
@@ -21,7 +30,7 @@ use axum::serve::ListenerExt;
 use relume_actors::{ErrorKind, Tree};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify, Semaphore};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{ComponentsBuilder, Info, OpenApiBuilder};
 use utoipa_axum::router::OpenApiRouter;
@@ -29,6 +38,7 @@ use utoipa_axum::router::OpenApiRouter;
 pub use self::inputs::{InputAnswer, InputBody};
 pub use self::problem::Problem;
 pub use self::servers::{ReloadState, Reloaded};
+use self::tokens::Caller;
 use crate::config;
 use crate::home::{Address, Home, random_hex};
 
@@ -40,7 +50,15 @@ pub const ALREADY_RUNS: &str = "a daemon already runs";
 struct App {
     tree: Tree,
     token: Arc<str>,
+    home: Home,
     stop: Arc<Notify>,
+    failures: Arc<tokens::Failures>,
+    sockets: Arc<Semaphore>,
+    /// These two are made on first use.
+    mcp: Arc<OnceLock<mcp::Endpoint>>,
+    metrics: Arc<Mutex<Option<metrics::Metrics>>>,
+    /// The journal's, when this daemon started.
+    first_position: u64,
 }
 
 /// One worker: a step is a chain of short messages, and waking a second thread for each costs more than it
@@ -68,7 +86,10 @@ pub async fn run(home: Home, detached: bool) -> anyhow::Result<()> {
     raise_descriptor_limit();
 
     let (config_home, project_home) = (home.clone(), home.clone());
+    // This names the running program even after an upgrade has replaced its file.
+    let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
     let tree = Tree::builder(home.path())
+        .toolbox(program, relume_toolbox::definitions())
         .settings(move || config::load(&config_home).map(|config| config.settings))
         .workspace_servers(move |workspace, servers| {
             config::project::add_servers(&project_home, workspace, servers)
@@ -79,8 +100,20 @@ pub async fn run(home: Home, detached: bool) -> anyhow::Result<()> {
         ),
         _ => error.into(),
     })?;
+    let first_position = tree.inspector()?.position();
+    spans::start(&tree, &home, first_position);
     let (listener, address) = listen(&home).await?;
-    let app = App { tree: tree.clone(), token: address.token.as_str().into(), stop: Arc::default() };
+    let app = App {
+        tree: tree.clone(),
+        token: address.token.as_str().into(),
+        home: home.clone(),
+        stop: Arc::default(),
+        failures: Arc::default(),
+        sockets: Semaphore::new(socket::MOST_SOCKETS).into(),
+        mcp: Arc::default(),
+        metrics: Arc::default(),
+        first_position,
+    };
     let (drain, draining) = tokio::sync::oneshot::channel::<()>();
     let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
     let serving =
@@ -138,6 +171,13 @@ fn router(app: App) -> anyhow::Result<Router> {
         .merge(inputs::routes())
         .merge(events::routes())
         .merge(servers::routes())
+        .merge(tools::routes())
+        .merge(mcp::routes())
+        .merge(plugins::routes())
+        .merge(tokens::routes())
+        .merge(audits::routes())
+        .merge(socket::routes())
+        .merge(metrics::routes())
         .merge(control::routes())
         .split_for_parts();
     let description = description.to_json()?;

@@ -14,12 +14,19 @@ pub struct Problem {
     pub code: String,
     /// The cause and the mend, for people.
     pub detail: String,
+    /// At /oauth/token, the code again, where RFC 6749 has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
 }
 
 impl Problem {
     pub fn new(status: StatusCode, code: &str, detail: impl Into<String>) -> Self {
         let title = status.canonical_reason().unwrap_or_default().to_owned();
-        Self { title, status: status.as_u16(), code: code.to_owned(), detail: detail.into() }
+        Self { title, status: status.as_u16(), code: code.to_owned(), detail: detail.into(), error: None }
+    }
+
+    pub fn of_oauth(status: StatusCode, code: &str, detail: &str) -> Self {
+        Self { error: Some(code.to_owned()), ..Self::new(status, code, detail) }
     }
 
     pub fn invalid(detail: impl Into<String>) -> Self {
@@ -61,10 +68,11 @@ impl From<relume_actors::Error> for Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let challenge = if self.error.is_some() { "Basic realm=\"relume\"" } else { "Bearer" };
         let mut response =
             (status, [(CONTENT_TYPE, "application/problem+json")], axum::Json(self)).into_response();
         if status == StatusCode::UNAUTHORIZED {
-            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static(challenge));
         }
         response
     }

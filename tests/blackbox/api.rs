@@ -7,7 +7,7 @@ async fn world() -> World {
 }
 
 #[tokio::test]
-async fn every_described_route_but_health_needs_the_token() {
+async fn every_described_route_but_two_needs_the_token() {
     let world = world().await;
     let description = world.get("/openapi.json").await;
     let paths = description["paths"].as_object().unwrap();
@@ -18,7 +18,11 @@ async fn every_described_route_but_health_needs_the_token() {
                 method.to_uppercase().parse::<Method>().unwrap(),
                 path.replace("{id}", "s").replace("{input}", "i"),
             );
-            let expected = if path == "/health" { 200 } else { 401 };
+            let expected = match path.as_str() {
+                "/health" => 200,
+                "/oauth/token" => 400,
+                _ => 401,
+            };
             assert_eq!(answer(world.anonymous(method.clone(), &path)).await.0, expected, "{path}");
             assert_eq!(
                 answer(world.anonymous(method, &path).bearer_auth("wrong")).await.0,

@@ -77,7 +77,7 @@ async fn replay_exits_1_at_the_first_difference() {
     assert_eq!(output.code, Some(1));
     assert_has(
         &output.stderr,
-        &["event 6 of session/s (position 6)", "sent as \"original words", "rebuilt as \"forged words"],
+        &["event 8 of session/s (position 8)", "sent as \"original words", "rebuilt as \"forged words"],
     );
 }
 
@@ -135,7 +135,7 @@ async fn a_bad_backup_is_refused_by_line_and_imports_nothing() {
         (backup[..backup.rfind("{\"end").unwrap()].to_owned(), "cut short"),
         (backup[..backup.len() / 2].to_owned(), "not JSON"),
         (backup.replace("hello", "jello"), "fails its checksum"),
-        (without("turn_started"), "session/s continues at 3, not at 4"),
+        (without("turn_started"), "session/s continues at 4, not at 5"),
         (without("\"base64\""), "is not in the lines before"),
         (resealed(&backup, |line| line.replace("session/s", "session/../s")), "line 2: the id"),
         (resealed(&backup, |line| line.replace("\"keep_end\":2", "\"keep_end\":99999")), "panicked"),
@@ -169,14 +169,14 @@ async fn verify_names_the_damage_and_salvage_keeps_the_rest() {
     assert_eq!(output.code, Some(1));
     assert_has(
         &output.stdout,
-        &["is damaged", "session/s: events 7 to 11", "kernel/s: events 6 to 8", "at position 12"],
+        &["is damaged", "session/s: events 8 to 12", "kernel/s: events 6 to 8", "at position 13"],
     );
     assert!(bytes_under(&journal) == before, "verify changes nothing");
     assert_has(&world.cli(&["ls"]).await.stderr, &["is damaged", "relume journal salvage"]);
 
     assert_has(
         &world.ok(&["journal", "salvage"]).await,
-        &["session/s: events 7 to 11", "journal.before-salvage-"],
+        &["session/s: events 8 to 12", "journal.before-salvage-"],
     );
     world.ok(&["journal", "verify"]).await;
     assert_eq!(world.processes(), [0; 0]);
@@ -287,6 +287,14 @@ async fn write_the_fixture() {
     world.turn(&input).await;
     world.ok(&["exec", "--session", "deleted", "--workspace", "/tmp", "1"]).await;
     world.ok(&["rm", "deleted"]).await;
+    world.call("shell", json!({"command": "true", "background": true, "timeout_ms": 9000})).await;
+    world.model.next().await.answer("The job has ended.");
+    world
+        .put(
+            "/tasks/t?wait=80",
+            json!({"tool": "shell", "arguments": {"command": "echo task"}, "workspace": "/tmp"}),
+        )
+        .await;
     world.ok(&["daemon", "stop", "--all"]).await;
     fs::create_dir_all(fixture()).unwrap();
     fs::write(fixture().join("backup.jsonl"), world.ok(&["journal", "export", "-"]).await).unwrap();

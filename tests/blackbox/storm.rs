@@ -7,7 +7,7 @@ use crate::support::*;
 
 const WORKERS: usize = 4;
 const TURNS_PER_SESSION: u64 = 6;
-const CALLS_PER_TURN: u64 = 3;
+const CALLS_PER_TURN: u64 = 4;
 
 #[tokio::test]
 async fn a_storm_of_kills_loses_doubles_and_leaks_nothing() {
@@ -39,12 +39,19 @@ async fn storm(kills: u64, budget_mb: u64) {
     assert_eq!(["started", "initialize"].map(|what| world.seen("fake", what).len()), [1, 1]);
     world.ok(&["rm", "s"]).await;
     until(async || world.server("fake").await["id"].is_null()).await;
+    let gateways = world.server("relume-toolbox").await;
+    assert_eq!(gateways["session"], "@gateway");
     assert_has(&world.ok(&["journal", "verify"]).await, &["is whole"]);
     world.ok(&["journal", "replay"]).await;
     if cfg!(target_os = "linux") {
-        assert_eq!(world.processes(), [world.daemon()["pid"].as_u64().unwrap()], "every session is deleted");
+        let is_expected = |pid: u64| {
+            [world.daemon()["pid"].as_u64().unwrap(), world.keeper()].contains(&pid)
+                || gateways["pid"] == pid
+                || gateways["pid"] == status_of(pid, "PPid")
+        };
+        assert!(world.processes().into_iter().all(is_expected), "every session is deleted");
     }
-    assert!(files_under(&world.home.join("run")).is_empty());
+    assert_eq!(std::fs::read_dir(world.home.join("run")).unwrap().count(), 1);
     let log = std::fs::read_to_string(world.home.join("logs/daemon.log")).unwrap();
     assert_eq!(log.lines().find(|line| line.contains("ERROR")), None);
 }
@@ -76,14 +83,18 @@ async fn kill_repeatedly(world: &World, kills: u64, over: &Cell<bool>) -> u64 {
     early_kills
 }
 
-/// A cell, a call to the server, and a cell that calls it. Each adds a line to its session's file, and the cells
+/// A cell, a call to the server, a command, and a cell that calls it. Each adds a line to its session's file, and the cells
 /// add to a variable, so a loss or a repeat shows.
 async fn play_the_model(world: &World) {
     loop {
         let request = world.model.next().await;
         let (body, results) = (request.body(), request.results());
         assert!(
-            results.iter().zip(1..).all(|(result, count): (_, u64)| *result == format!("{count}\n")),
+            results
+                .iter()
+                .zip(1..)
+                .all(|(result, count): (_, u64)| result.trim_end_matches("[exit code 0]")
+                    == format!("{count}\n")),
             "{results:?}"
         );
         let said: Vec<_> =
@@ -97,9 +108,10 @@ async fn play_the_model(world: &World) {
                 request.call(&format!("import time\n{log}\ntime.sleep({count} % 4 / 200)\n{add} 1\nn"));
             }
             1 => request.call_tool("mcp_fake_count", json!({"file": session, "count": next})),
+            2 => request.shell(&format!("echo {next} | tee -a {session}; sleep 0.00$(({count} % 10))")),
             _ => {
                 let call = format!("r = await mcp.call('fake/count', file='{session}', count={next})");
-                request.call(&format!("{call}\n{add} 2\nassert int(r.content[0].text) == n\nn"));
+                request.call(&format!("{call}\n{add} 3\nassert int(r.content[0].text) == n\nn"));
             }
         }
     }
@@ -126,6 +138,21 @@ async fn work(world: &World, worker: usize, over: &Cell<bool>, turns: &Cell<u64>
         let once_each: String =
             (1..=TURNS_PER_SESSION * CALLS_PER_TURN).map(|count| format!("{count}\n")).collect();
         assert_eq!(world.file(&session), once_each);
+        let arguments =
+            json!({"command": format!("echo task >> {session}; sleep 0.01; tail -n 2 {session}")});
+        insist(
+            world,
+            Method::PUT,
+            &format!("/tasks/{session}"),
+            json!({"tool": "shell", "arguments": arguments, "workspace": world.workspace}),
+        )
+        .await;
+        let task = insist(world, Method::GET, &format!("/tasks/{session}?wait=80"), Value::Null).await;
+        assert_eq!(
+            said(&task["result"]),
+            format!("{}\ntask\n[exit code 0]", TURNS_PER_SESSION * CALLS_PER_TURN)
+        );
+        assert_eq!(world.file(&session), once_each + "task\n");
         insist(world, Method::DELETE, &path, Value::Null).await;
         if over.get() {
             return;

@@ -17,6 +17,11 @@ impl Gate {
         self.0.local_addr().unwrap().port()
     }
 
+    /// The bash that waits at the gate.
+    pub fn command(&self) -> String {
+        format!("cat </dev/tcp/127.0.0.1/{}", self.port())
+    }
+
     pub async fn reached(&self) -> AtGate {
         AtGate(soon(self.0.accept()).await.unwrap().0)
     }

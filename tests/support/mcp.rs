@@ -8,6 +8,8 @@ use tokio::process::{Child, Command};
 
 use super::{Method, Reply, Request, Value, World, answer, json, python, read_until, text, until};
 
+pub const OWN_TOOLS: [&str; 3] = ["python", "shell", "text_editor"];
+
 /// It ends when this is dropped.
 pub struct Remote {
     pub origin: String,

@@ -4,6 +4,8 @@ mod api;
 mod gate;
 mod mcp;
 mod model;
+mod screen;
+mod tools;
 mod wire;
 
 use std::fs;
@@ -17,9 +19,11 @@ pub use gate::*;
 pub use mcp::*;
 pub use model::*;
 use rustix::process::{Pid, Signal, kill_process};
+pub use screen::*;
 pub use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
+pub use tools::*;
 pub use wire::*;
 
 /// Only so that a broken test ends.

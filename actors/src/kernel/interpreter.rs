@@ -37,22 +37,33 @@ pub fn find_python(
 pub fn launch(settings: &Settings, workspace: &Path, environment: &Environment) -> Result<Launch, Error> {
     crate::session::check_workspace(workspace)?;
     let program = find_python(settings, workspace, environment)?;
-    let secret = settings.secret_variables();
+    // -u also unbuffers C's stdio, which keeps all output in order and none of it lost in a crash.
+    let arguments = vec!["-u".into(), "-c".into(), frames::BOOT.into()];
+    let environment = variables(settings, workspace, environment);
+    Ok(Launch { program, arguments, directory: workspace.into(), environment, log: None })
+}
+
+/// What the model's code and commands get.
+pub fn variables(
+    settings: &Settings,
+    workspace: &Path,
+    environment: &Environment,
+) -> Vec<(OsString, OsString)> {
+    let (secret, program) =
+        (settings.secret_variables(), find_python(settings, workspace, environment).unwrap_or_default());
     // The first value of a name is a default, since a later one replaces it.
     let mut variables: Vec<(OsString, OsString)> = vec![("MPLBACKEND".into(), "agg".into())];
     let inherited = environment.iter().filter(|(name, _)| !secret.contains(name));
     variables.extend(inherited.map(|(name, value)| (name.into(), value.into())));
     variables.push(("PWD".into(), workspace.into()));
-    // Commands that cells start should find the same virtual environment.
+    // Commands should find the same virtual environment.
     if let Some((bin, venv)) = program.parent().and_then(|bin| Some((bin, bin.parent()?)))
         && venv.join("pyvenv.cfg").is_file()
     {
         let path = format!("{}:{}", bin.display(), environment.get("PATH").unwrap_or("/usr/bin:/bin"));
         variables.extend([("VIRTUAL_ENV".into(), venv.into()), ("PATH".into(), path.into())]);
     }
-    // -u also unbuffers C's stdio, which keeps all output in order and none of it lost in a crash.
-    let arguments = vec!["-u".into(), "-c".into(), frames::BOOT.into()];
-    Ok(Launch { program, arguments, directory: workspace.into(), environment: variables, log: None })
+    variables
 }
 
 fn executable(path: PathBuf) -> Option<PathBuf> {

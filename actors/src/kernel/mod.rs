@@ -19,8 +19,8 @@ use serde::{Deserialize, Serialize};
 pub use asks::{Ask, Word};
 pub use budget::{Budget, Occupancy};
 pub use event::{Cell, CellResult, Event};
-pub use interpreter::find_python;
-pub use output::bounded;
+pub use interpreter::{find_python, variables};
+pub use output::{bounded, recovered};
 pub use runner::KernelRunner;
 
 use self::asks::Asks;

@@ -21,8 +21,7 @@ pub struct Output {
 }
 
 impl Output {
-    /// What a cell had written when its kernel was lost.
-    pub fn recover(file: &Path) -> io::Result<Self> {
+    fn recover(file: &Path) -> io::Result<Self> {
         let file = File::open(file)?;
         let length = file.metadata()?.len();
         let read = |start: u64, end: u64| {
@@ -49,6 +48,11 @@ impl Output {
         };
         format!("{head}\n[... {omitted} of {total_bytes} bytes omitted. {rest} ]\n{tail}")
     }
+}
+
+/// What a call had written to `file` when its process was lost.
+pub fn recovered(file: &Path) -> String {
+    Output::recover(file).unwrap_or_default().into_text(file)
 }
 
 /// `text` as the model sees it, with the whole in `file` if it is long. For output that is already in memory.

@@ -1,31 +1,28 @@
 //! The kernel's I/O: the keeper's link, and the frames on it.
 
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::FutureExt;
 use tokio::sync::watch;
 
 use super::budget::Occupancy;
 use super::frames::{self, Finished, Frame, LiveOutput, StoppedBy};
-use super::output::Output;
-use super::{Ask, CellResult, Command, Job, Kernel, Report, Stop, Work, interpreter};
+use super::output::recovered;
+use super::{CellResult, Command, Job, Kernel, Report, Stop, Work, interpreter};
 use crate::keeper::{Acknowledger, Exit, FromKeeper, Link, Outbox, RunFolder, ToKeeper};
 use crate::live::Signal;
 use crate::model::Image;
-use crate::runtime::{Entities, Reporter, Runner, Task, Told, now_ms};
+use crate::runtime::{Reporter, Runner, Task, Told, now_ms};
 use crate::services::Services;
-use crate::session::{self, Session};
+use crate::session::{self, Sessions};
 use crate::{Error, ErrorKind};
 
 /// What a stop may take beside the saving: the interrupting of a cell, and the kernel's own margins.
 const STOP_MARGIN: Duration = Duration::from_secs(10);
-const FORWARD_AGAIN_AFTER: Duration = Duration::from_secs(5);
 const START_DEADLINE: Duration = Duration::from_secs(60);
-
-/// Set once the sessions' supervisor runs, which needs the kernels' first.
-type Sessions = Arc<OnceLock<Entities<Session>>>;
 
 pub struct KernelRunner {
     session: String,
@@ -92,9 +89,12 @@ impl Runner for KernelRunner {
             }
             Job::Occupy { pid, occupancy } => Box::pin(worker.occupy(pid, occupancy)),
             Job::Release { seq } => Box::pin(async move { worker.release(seq, false).await }),
-            Job::Forward { .. } => {
-                Box::pin(forward(self.sessions.clone(), session.clone(), kernel.asks().open()))
-            }
+            Job::Forward { .. } => Box::pin(
+                self.sessions
+                    .clone()
+                    .tell(session.clone(), session::Command::Asks(kernel.asks().open()))
+                    .map(Ok),
+            ),
             Job::Answer { seq } => {
                 let line =
                     kernel.asks().answer_at(seq).map(|(number, answer)| frames::answer(*number, answer));
@@ -106,17 +106,6 @@ impl Runner for KernelRunner {
             Job::Reap => Box::pin(worker.reap(kernel.call.as_ref().map(|call| call.id))),
         }
     }
-}
-
-/// Needs no sync, as the session's events follow the kernel's. Sessions that are stopped hear at the next start.
-async fn forward(sessions: Sessions, session: String, asks: Vec<Ask>) -> Result<(), Error> {
-    while let Some(sessions) = sessions.get()
-        && let Err(error) = sessions.tell(&session, session::Command::Asks(asks.clone())).await
-    {
-        tracing::debug!(session, %error, "a kernel's calls did not reach its session");
-        tokio::time::sleep(FORWARD_AGAIN_AFTER).await;
-    }
-    Ok(())
 }
 
 struct Worker {
@@ -312,7 +301,7 @@ impl Worker {
             Error::new(ErrorKind::Internal, format!("{}: {error}", self.folder.path().display()))
         })?;
         let file = call.map(|call| self.services.home.output_file(&self.session, call));
-        let output = file.map(|file| Output::recover(&file).unwrap_or_default().into_text(&file));
+        let output = file.map(|file| recovered(&file));
         self.report(Report::Reaped { output: output.unwrap_or_default() }).await.map(drop)
     }
 

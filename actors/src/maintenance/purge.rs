@@ -60,8 +60,9 @@ pub async fn purge(home: &Path, progress: Progress<'_>) -> Result<Purged, Error>
             if !is_kept {
                 continue;
             }
-        } else if living.contains(id)
-            && dead_through.get(&record.stream).is_none_or(|&through| record.seq > through)
+        } else if matches!(event, AnyEvent::Gateway(_))
+            || living.contains(id)
+                && dead_through.get(&record.stream).is_none_or(|&through| record.seq > through)
         {
             living_blobs.extend(blobs);
             purged.events_kept += 1;
@@ -74,7 +75,9 @@ pub async fn purge(home: &Path, progress: Progress<'_>) -> Result<Purged, Error>
             purged.reused_names.insert(id.to_owned());
             event = match event {
                 AnyEvent::Session(_) => AnyEvent::Session(session::Event::Purged),
-                AnyEvent::Kernel(_) | AnyEvent::Server(_) => AnyEvent::Kernel(kernel::Event::Purged),
+                AnyEvent::Kernel(_) | AnyEvent::Server(_) | AnyEvent::Gateway(_) => {
+                    AnyEvent::Kernel(kernel::Event::Purged)
+                }
             };
         }
         for id in event.images() {
@@ -94,7 +97,7 @@ pub async fn purge(home: &Path, progress: Progress<'_>) -> Result<Purged, Error>
     // While the lock is held, or a new session's files might be taken for a dead one's.
     home.sessions_with_files()
         .iter()
-        .filter(|id| !living.contains(*id))
+        .filter(|id| !living.contains(*id) && *id != mcp::GUEST)
         .try_for_each(|id| home.remove_files_of(id))
         .map_err(unremovable)?;
     unused_servers

@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Progress, copy_of};
+use crate::gateway::Gateway;
 use crate::kernel::Kernel;
 use crate::mcp::Server;
 use crate::runtime::{Entity, Machine, id_in, index, stream_of};
@@ -40,6 +41,9 @@ pub async fn replay(home: &Path, session: Option<&str>, progress: Progress<'_>) 
             Some(_) => replay_stream(&journal, stream, &mut check).await?,
             None if id_in::<Server>(stream).is_some() => {
                 replay_stream::<Server>(&journal, stream, &mut |_, _, _| Ok(())).await?
+            }
+            None if id_in::<Gateway>(stream).is_some() => {
+                replay_stream::<Gateway>(&journal, stream, &mut |_, _, _| Ok(())).await?
             }
             None => replay_stream::<Kernel>(&journal, stream, &mut |_, _, _| Ok(())).await?,
         };

@@ -6,6 +6,7 @@ use relume_journal::{Append, Journal, Replacement};
 
 use crate::Error;
 use crate::any_event::AnyEvent;
+use crate::gateway::{self, Gateway};
 use crate::kernel::{self, Kernel};
 use crate::mcp::{self, Server};
 use crate::runtime::{Entity, Machine, blocking, id_in, index, now_ms};
@@ -66,6 +67,9 @@ impl Rewrite {
                 paused.extend(self.decide::<Session>(&stream, hold).await?.then(|| id.to_owned()));
             } else if id_in::<Server>(&stream).is_some() {
                 self.decide::<Server>(&stream, mcp::Command::Abandon).await?;
+            } else if id_in::<Gateway>(&stream).is_some() {
+                let why = format!("{because} while this task was open");
+                self.decide::<Gateway>(&stream, gateway::Command::Abandon { why }).await?;
             } else {
                 let how = format!("was left behind when {because}");
                 self.decide::<Kernel>(&stream, kernel::Command::Abandon { how }).await?;

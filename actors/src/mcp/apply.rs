@@ -24,7 +24,10 @@ impl Server {
                 self.change_connection(|connection| connection.listing.wish_fresh());
                 self.start_afresh(time_ms);
             }
-            Event::Left { caller } => _ = self.callers.remove(&caller),
+            Event::Left { caller } => {
+                self.callers.remove(&caller);
+                self.notices.clear();
+            }
             Event::Wanted if !matches!(self.next, Next::AfterBackoff { .. }) => {
                 (self.next, self.last_used_ms) = (Next::Now, time_ms)
             }
@@ -69,7 +72,12 @@ impl Server {
             Event::CallSent { call } => {
                 if let Some((open, connection)) = self.calls.get_mut(&call).zip(self.connection.as_mut()) {
                     open.sent = Some(seq);
-                    let line = rpc::call(seq, open, connection.peer.as_ref());
+                    let line = rpc::call(
+                        seq,
+                        open,
+                        connection.peer.as_ref(),
+                        self.identity.is_toolbox.then_some(call.number),
+                    );
                     connection.outbox.insert(seq, line);
                     connection.listing.note_call();
                 }
@@ -95,7 +103,15 @@ impl Server {
             }
             Event::Answered { question, answer } => self.answer(question, answer, seq),
             Event::Withdrawn { question } => _ = self.questions.remove(&question),
-            Event::Disconnected { why, cause } => self.disconnected(why, cause, time_ms),
+            Event::JobsChanged { frame, running, ended } => {
+                self.take_jobs(frame, running, ended, seq);
+                self.last_used_ms = time_ms;
+            }
+            Event::Notified { notice } => _ = self.notices.remove(&notice),
+            Event::Disconnected { why, cause } => {
+                self.lose_jobs(&why, seq);
+                self.disconnected(why, cause, time_ms);
+            }
             Event::Reaped { instance } => _ = self.closing.remove(&instance),
             Event::Abandoned => *self = Self::default(),
         }
@@ -180,7 +196,7 @@ impl Server {
         self.next = self.next_after(cause, time_ms);
     }
 
-    fn change_connection(&mut self, change: impl FnOnce(&mut Connection)) {
+    pub(super) fn change_connection(&mut self, change: impl FnOnce(&mut Connection)) {
         self.connection.as_mut().map(change);
     }
 }

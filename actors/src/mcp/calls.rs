@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::rpc::{self, Reply};
-use super::{Call, CallId, Event, Origin, Outcome, Request, Server, Timer, question};
+use super::{Call, CallId, Event, GUEST, Origin, Outcome, Request, Server, Timer, question};
 use crate::{Error, ErrorKind};
 
 const MOST_OPEN_CALLS: usize = 256;
@@ -64,6 +64,11 @@ impl Server {
                     Err(why) => Outcome::Unknown(format!("the server did not finish it: {why}")),
                 }
             }
+            // What depends on a user's answers is not for the cache.
+            Ok(Value::Object(mut result)) if open.rounds > 0 && open.request.method == rpc::READ_RESOURCE => {
+                result.insert("ttlMs".into(), 0.into());
+                Outcome::Result(Value::Object(result).to_string().into())
+            }
             Ok(result) => Outcome::Result(result.to_string().into()),
             Err(error) => Outcome::Error { code: error.code, message: error.with_data() },
         };
@@ -101,7 +106,8 @@ impl Server {
         within: Option<u64>,
     ) -> Result<Event, Error> {
         let candidates = self.sent_calls().filter(|(_, call)| within.is_none() || call.sent == within);
-        let calls: Vec<_> = candidates.map(|(call, _)| call.clone()).collect();
+        let calls: Vec<_> =
+            candidates.map(|(call, _)| call.clone()).filter(|call| call.caller != GUEST).collect();
         match calls.is_empty() || self.questions.len() >= MOST_OPEN_CALLS {
             true => Err(Error::new(ErrorKind::NotFound, "there is no one to ask")),
             false => Ok(Event::Asked { calls, origin: Origin::Request { id, frame }, params }),
@@ -115,13 +121,23 @@ impl Server {
         found.map(|(&question, _)| Event::Withdrawn { question })
     }
 
-    /// A question with no open call has no one to answer it.
+    /// A question with no open call of a session's has no one to answer it.
     pub(super) fn settle_question(&self) -> Option<Event> {
-        let (&question, asked) = self.questions.iter().find(|(_, asked)| asked.calls.is_empty())?;
+        let (&question, asked) =
+            self.questions.iter().find(|(_, asked)| asked.calls.iter().all(|call| call.caller == GUEST))?;
         Some(match asked.origin {
-            Origin::Request { .. } => Event::Answered { question, answer: question::DISMISSED.into() },
-            Origin::Input { .. } => Event::Withdrawn { question },
+            Origin::Input { .. } if asked.calls.is_empty() => Event::Withdrawn { question },
+            Origin::Input { .. } | Origin::Request { .. } => {
+                Event::Answered { question, answer: question::DISMISSED.into() }
+            }
         })
+    }
+
+    /// It would send a call again whose outcome was forgotten, so it leaves only once it has recorded them all.
+    pub(super) fn guest_leaving(&self) -> Option<Event> {
+        let has_recorded = self.callers.get(GUEST)?.finished.values().all(Option::is_none);
+        (has_recorded && self.calls.keys().all(|call| call.caller != GUEST))
+            .then(|| Event::Left { caller: GUEST.into() })
     }
 
     /// The number and the parameters of each question that waits for this caller.
@@ -160,7 +176,8 @@ impl Server {
     /// A catalogue is needed, since a tool's schema may say which arguments go into headers.
     pub(super) fn sendable_calls(&self) -> impl Iterator<Item = (&CallId, &Call)> {
         let is_ready = self.catalogue.is_some()
-            && self.connection.as_ref().is_some_and(|link| link.peer.is_some() && !link.is_outdated);
+            && self.connection.as_ref().is_some_and(|link| link.peer.is_some())
+            && !self.is_draining();
         self.waiting_calls().filter(move |_| is_ready)
     }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::http::mirrored_parameters;
-use super::{Peer, rpc, schema};
+use super::{Identity, Peer, rpc, schema};
 use crate::model::{Tool, sound_name, text_at};
 
 const MOST_ENTRIES: usize = 2000;
@@ -116,9 +116,16 @@ impl Catalogue {
 }
 
 impl ListedTool {
-    pub fn for_model(&self, server: &str) -> Option<Tool> {
-        let description = format!("[{server}/{}] {}", self.name, self.description);
-        Some(Tool { name: alias(server, &self.name), description, schema: self.schema.clone()? })
+    pub fn for_model(&self, server: &Identity) -> Option<Tool> {
+        let description = match server.is_toolbox {
+            true => self.description.clone(),
+            false => format!("[{}/{}] {}", server.name, self.name, self.description),
+        };
+        Some(Tool { name: self.name_for_model(server), description, schema: self.schema.clone()? })
+    }
+
+    pub fn name_for_model(&self, server: &Identity) -> String {
+        if server.is_toolbox { self.name.clone() } else { alias(&server.name, &self.name) }
     }
 }
 

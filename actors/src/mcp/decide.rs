@@ -2,8 +2,8 @@
 
 use super::rpc::{self, Message};
 use super::{
-    Cause, Claim, Command, Connection, Event, Failure, Hint, MOST_FAILURES, Next, Outcome, Purpose, Report,
-    Server, Timer,
+    Cause, Claim, Command, Connection, Event, Failure, GUEST, Hint, MOST_FAILURES, Next, Outcome, Purpose,
+    Report, Server, Timer,
 };
 use crate::Error;
 
@@ -18,6 +18,7 @@ impl Server {
                 _ => self.wake().filter(|_| begins_turn).into_iter().collect(),
             },
             Command::Wake => self.wake().into_iter().collect(),
+            Command::Leave { caller, .. } if caller == GUEST => self.guest_leaving().into_iter().collect(),
             Command::Leave { caller, since } => match self.callers.get(&caller) {
                 Some(known) if known.since <= since => {
                     let open = self.calls.keys().filter(|call| call.caller == caller);
@@ -46,6 +47,9 @@ impl Server {
             }
             Command::Abandon if *self != Self::default() => vec![Event::Abandoned],
             Command::Elapsed(timer) if self.timers().contains(&timer) => self.after(timer),
+            Command::Notified { notice } if self.notices.contains_key(&notice) => {
+                vec![Event::Notified { notice }]
+            }
             Command::Reaped { instance } if self.closing.contains(&instance) => {
                 vec![Event::Reaped { instance }]
             }
@@ -58,6 +62,7 @@ impl Server {
             | Command::Sever
             | Command::Abandon
             | Command::Elapsed(_)
+            | Command::Notified { .. }
             | Command::Reaped { .. } => Vec::new(),
         })
     }
@@ -75,7 +80,7 @@ impl Server {
                 vec![Event::Dialing { instance: blake3::hash(seed.as_bytes()).to_hex()[..16].to_owned() }]
             }
             None => Vec::new(),
-            Some(connection) if connection.is_outdated && self.sent_calls().next().is_none() => {
+            Some(_) if self.is_draining() && self.sent_calls().next().is_none() => {
                 self.disconnect("is being restarted", Cause::Replaced)
             }
             Some(Connection { is_linked: false, .. }) => Vec::new(),
@@ -139,7 +144,7 @@ impl Server {
                 vec![self.cancel(&call, &format!("it timed out after {timeout_ms} ms (callTimeoutMs)"))]
             }
             Timer::Backoff { .. } => vec![Event::Wanted],
-            Timer::Idle { .. } => self.stop("was idle"),
+            Timer::Idle { .. } => self.stop("was idle").into_iter().chain(self.guest_leaving()).collect(),
         }
     }
 
@@ -165,6 +170,9 @@ impl Server {
                 },
                 Message::Elicitation { id, params } if frame > connection.cursor => {
                     vec![self.elicit(id, params, frame, within)?]
+                }
+                Message::Jobs { running, ended } => {
+                    self.hear_of_jobs(frame, running, ended).into_iter().collect()
                 }
                 Message::Cancelled { id } => self.withdraw(&id).into_iter().collect(),
                 Message::ListChanged if connection.listing.would_miss_a_change() => vec![Event::ListChanged],

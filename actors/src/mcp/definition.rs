@@ -45,6 +45,7 @@ pub struct McpServer {
     pub call_timeout: Duration,
     /// Whether `server/discover` is tried before `initialize`. By default it is.
     pub probes: bool,
+    pub(crate) is_toolbox: bool,
 }
 
 /// An OAuth client. With no id and no metadata URL, relume registers itself.
@@ -130,6 +131,7 @@ impl McpServer {
             startup_timeout: Duration::from_secs(20),
             call_timeout: Duration::from_secs(300),
             probes: true,
+            is_toolbox: false,
         }
     }
 
@@ -140,7 +142,13 @@ impl McpServer {
     /// `placed`, which says whose the server is, with what this definition says of it.
     pub(crate) fn identify(&self, placed: Identity, services: &Services) -> Identity {
         let fingerprint = self.fingerprint(services.salt.get(&services.home.salt_file()));
-        Identity { fingerprint, is_remote: self.is_remote(), probes: self.probes, ..placed }
+        Identity {
+            fingerprint,
+            is_remote: self.is_remote(),
+            probes: self.probes,
+            is_toolbox: self.is_toolbox,
+            ..placed
+        }
     }
 
     /// Changes with anything that a running connection would not heed.

@@ -93,6 +93,16 @@ pub enum Event {
     },
     /// In a journal that was imported or salvaged, the process is someone else's.
     Abandoned,
+    /// From the toolbox, in the frame of that number. `ended` is what to tell its session.
+    JobsChanged {
+        frame: u64,
+        running: u32,
+        ended: Option<String>,
+    },
+    /// The session's stream has that notice.
+    Notified {
+        notice: u64,
+    },
 }
 
 /// A server's command, URL and variables may be secret, so only their salted fingerprint is stored.
@@ -105,6 +115,7 @@ pub struct Identity {
     pub fingerprint: String,
     pub is_remote: bool,
     pub probes: bool,
+    pub is_toolbox: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,6 +5,7 @@
 //! Only [`runner`] and the transports below it do I/O.
 
 mod apply;
+mod caller;
 mod calls;
 pub mod catalogue;
 mod decide;
@@ -12,6 +13,7 @@ mod definition;
 mod event;
 mod handshake;
 mod http;
+mod jobs;
 mod listing;
 mod oauth;
 pub mod question;
@@ -24,6 +26,7 @@ mod secrets;
 mod stdio;
 #[cfg(test)]
 mod tests;
+mod toolbox;
 pub mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,6 +34,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use caller::{Calling, resources_of};
 pub use catalogue::Catalogue;
 pub use definition::{McpOAuth, McpServer};
 pub use event::{CallId, Cause, Event, Hint, Identity, Origin, Outcome, Peer, Purpose, Request};
@@ -38,13 +42,17 @@ pub use oauth::McpLogin;
 pub use redaction::Redaction;
 pub use runner::ServerRunner;
 pub use secrets::Salt;
+pub use toolbox::{TOOLBOX, Toolbox};
 
 use self::handshake::Handshake;
+use self::jobs::Notice;
 use self::listing::Listing;
 use self::rpc::Message;
 use crate::Error;
 use crate::runtime::{Entity, Stamp, index};
 
+/// The gateway's name as a caller, which no session can have. It has no user to ask, and leaves when idle.
+pub const GUEST: &str = "@gateway";
 /// Attempts in a row that may fail before the next waits for a turn, a call or a reload.
 const MOST_FAILURES: u32 = 6;
 
@@ -69,6 +77,8 @@ pub struct Server {
     /// It may have ended because of the probe.
     fears_probe: bool,
     last_used_ms: u64,
+    /// Until its session has them, by the numbers of their events.
+    notices: BTreeMap<u64, Notice>,
 }
 
 /// When there is no connection: whether one is made.
@@ -123,12 +133,13 @@ struct Connection {
     outbox: BTreeMap<u64, Arc<str>>,
     /// The open requests that are not calls.
     requests: BTreeMap<u64, Purpose>,
-    /// The last frame that asked a question. Any other frame can be heard twice with no harm.
+    /// The last frame that asked a question or told of jobs. Any other frame can be heard twice with no harm.
     cursor: u64,
     listing: Listing,
     is_outdated: bool,
     /// An answer that names no request may then be a late one.
     has_cancelled: bool,
+    jobs: u32,
 }
 
 /// A caller's claim on a server. Repeating it changes nothing.
@@ -174,6 +185,9 @@ pub enum Command {
     Abandon,
     // The rest are the reports of tasks. Each names what it answers, so a late one changes nothing.
     Elapsed(Timer),
+    Notified {
+        notice: u64,
+    },
     Reaped {
         instance: String,
     },
@@ -237,6 +251,11 @@ pub enum Work {
         instance: String,
     },
     Wait(Timer),
+    Notify {
+        notice: u64,
+    },
+    /// Show that the tree is up, since a job may run for hours with no event.
+    Beat,
 }
 
 /// A timer runs while it is pending, and is heeded only if it still is when it elapses.
@@ -290,6 +309,8 @@ impl Entity for Server {
     fn pending(&self) -> Vec<Work> {
         let mut work: Vec<_> = self.timers().into_iter().map(Work::Wait).collect();
         work.extend(self.closing.iter().map(|instance| Work::Reap { instance: instance.clone() }));
+        work.extend(self.notices.keys().next().map(|&notice| Work::Notify { notice }));
+        work.extend(self.has_jobs().then_some(Work::Beat));
         if let Some(connection) = &self.connection {
             let instance = || connection.instance.clone();
             work.push(Work::Link { instance: instance() });
@@ -321,8 +342,10 @@ impl Server {
         match (&self.connection, self.next) {
             (Some(connection), _) => {
                 timers.extend(connection.handshake_timers().chain(connection.listing_timer()));
-                let is_idle =
-                    self.calls.is_empty() && connection.peer.is_some() && !connection.listing.is_under_way();
+                let is_idle = self.calls.is_empty()
+                    && connection.jobs == 0
+                    && connection.peer.is_some()
+                    && !connection.listing.is_under_way();
                 timers.extend(is_idle.then_some(Timer::Idle { since_ms: self.last_used_ms }));
             }
             (None, Next::AfterBackoff { since_ms }) => {
@@ -339,7 +362,12 @@ impl Server {
 
     /// It is to be restarted, and takes no call until those that it has have ended.
     fn is_draining(&self) -> bool {
-        self.connection.as_ref().is_some_and(|connection| connection.is_outdated)
+        self.connection.as_ref().is_some_and(|connection| connection.is_outdated && connection.jobs == 0)
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.is_draining()
+            || self.connection.as_ref().is_some_and(|connection| !connection.listing.has_listed)
     }
 
     pub fn callers(&self) -> Vec<String> {

@@ -62,6 +62,7 @@ impl Redaction {
             Event::Answered { question, answer } if self.questions.contains(question) => {
                 *answer = "{}".into()
             }
+            Event::Defined(identity) => identity.session.iter_mut().for_each(|owner| _ = hide(owner)),
             _ => {}
         }
         *event != before

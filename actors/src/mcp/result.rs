@@ -10,6 +10,8 @@ const MOST_IMAGES: usize = 8;
 /// Five megabytes in base64, the smallest limit among the providers.
 const MAX_IMAGE_BYTES: usize = 3_750_000;
 const ERROR_CHARACTERS: usize = 300;
+/// The toolbox says here how a command ended, which its first line does not.
+const ERROR_KEY: &str = "relume/ending";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Rendered {
@@ -41,16 +43,24 @@ impl Outcome {
     }
 
     pub fn rendered(&self) -> Rendered {
-        let (mut rendered, has_failed) = match self.result().map(rpc::value) {
-            Ok(result) => (Rendered::of(&result), result["isError"] == true),
-            Err(why) => {
-                (Rendered { text: format!("[{why}]\n"), error: Some(why), ..Rendered::default() }, true)
-            }
+        let rendered = match self.result().map(rpc::value) {
+            Ok(result) => Rendered::of(&result),
+            Err(why) => Rendered { text: format!("[{why}]\n"), ..Rendered::default() },
         };
-        let said = rendered.error.as_deref().unwrap_or(&rendered.text).trim().lines().next();
-        rendered.error =
-            has_failed.then(|| rpc::clipped(said.unwrap_or("the tool failed"), ERROR_CHARACTERS));
-        rendered
+        Rendered { error: self.error(), ..rendered }
+    }
+
+    /// One line, if the call failed.
+    pub fn error(&self) -> Option<String> {
+        let said = match self.result() {
+            Ok(json) if !json.contains(r#""isError":true"#) => return None,
+            Ok(json) => {
+                let result = Some(rpc::value(json)).filter(|result| result["isError"] == true)?;
+                result["_meta"][ERROR_KEY].as_str().map_or_else(|| Rendered::of(&result).text, str::to_owned)
+            }
+            Err(why) => why,
+        };
+        Some(rpc::clipped(said.trim().lines().next().unwrap_or("the tool failed"), ERROR_CHARACTERS))
     }
 }
 

@@ -23,9 +23,15 @@ pub const PROBE: &str = "server/discover";
 pub const INITIALIZE: &str = "initialize";
 pub const LISTEN: &str = "subscriptions/listen";
 pub const CALL_TOOL: &str = "tools/call";
+pub const READ_RESOURCE: &str = "resources/read";
 pub const CANCELLED: &str = "notifications/cancelled";
 pub const ELICITATION: &str = "elicitation/create";
 
+/// What the toolbox and relume add to the protocol.
+const JOBS: &str = "notifications/relume/jobs";
+const CALL_NUMBER_KEY: &str = "relume/call";
+
+const PROGRESS_CHARACTERS: usize = 16 << 10;
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 pub const CUT_MARK: &str = "[...]";
 pub const ERROR_CHARACTERS: usize = 2000;
@@ -46,6 +52,10 @@ pub enum Message {
         id: String,
     },
     ListChanged,
+    Jobs {
+        running: u32,
+        ended: Option<String>,
+    },
 }
 
 pub type Reply = Result<Value, RpcError>;
@@ -73,6 +83,7 @@ pub enum Incoming {
         request: u64,
         text: String,
     },
+    ResourcesChanged,
     Log(String),
 }
 
@@ -116,6 +127,13 @@ fn classify(mut message: Value) -> Option<Incoming> {
         ("notifications/tools/list_changed" | "notifications/prompts/list_changed", _) => {
             Incoming::Message(Message::ListChanged)
         }
+        ("notifications/resources/list_changed" | "notifications/resources/updated", _) => {
+            Incoming::ResourcesChanged
+        }
+        (JOBS, Value::Null) => Incoming::Message(Message::Jobs {
+            running: params["running"].as_u64()?.try_into().ok()?,
+            ended: params["ended"].as_str().map(|text| clipped(text, ERROR_CHARACTERS)),
+        }),
         (CANCELLED, _) => Incoming::Message(Message::Cancelled { id: params["requestId"].to_string() }),
         (_, Value::Null) => return None,
         ("ping", _) => Incoming::Reflex { response: response(&id.to_string(), "{}").to_string() },
@@ -134,7 +152,7 @@ fn own_id(id: &Value) -> Option<u64> {
 
 fn progress_text(params: &Value) -> String {
     match (params["message"].as_str(), &params["total"]) {
-        (Some(message), _) => clipped(message, ERROR_CHARACTERS),
+        (Some(message), _) => clipped(message, PROGRESS_CHARACTERS),
         (None, Value::Number(total)) => {
             format!("{} of {total}", params["progress"].as_f64().unwrap_or_default())
         }
@@ -186,9 +204,12 @@ pub(super) fn own_request(id: u64, purpose: &Purpose, peer: Option<&Peer>) -> Ar
     }
 }
 
-pub(super) fn call(id: u64, call: &Call, peer: Option<&Peer>) -> Arc<str> {
+/// The toolbox names a call's output file by `number`.
+pub(super) fn call(id: u64, call: &Call, peer: Option<&Peer>, number: Option<u64>) -> Arc<str> {
     let mut params: Map<String, Value> = serde_json::from_str(&call.request.params).unwrap_or_default();
-    params.insert("_meta".into(), json!({"progressToken": id}));
+    let mut meta = json!({"progressToken": id});
+    number.into_iter().for_each(|number| meta[CALL_NUMBER_KEY] = number.into());
+    params.insert("_meta".into(), meta);
     if !call.inputs.is_empty() {
         let inputs = call.inputs.iter().map(|(key, answer)| (key.clone(), value(answer)));
         params.insert("inputResponses".into(), Value::Object(inputs.collect()));

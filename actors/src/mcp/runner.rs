@@ -11,12 +11,14 @@ use super::definition::{Resolved, Target};
 use super::rpc::{self, Incoming, Message};
 use super::secrets::Secrets;
 use super::{
-    CallId, Catalogue, Cause, Command, Identity, Report, Server, Timer, Work, http, question, stdio,
+    CallId, Catalogue, Cause, Command, Identity, Notice, Report, Server, Timer, Work, http, question, stdio,
+    toolbox,
 };
 use crate::keeper::append_to_log;
 use crate::live::Signal;
 use crate::runtime::{Reporter, Runner, Task, Told, now_ms};
 use crate::services::Services;
+use crate::session::{self, Sessions};
 use crate::{Error, ErrorKind, McpServer};
 
 const SILENCE: Duration = Duration::from_secs(1);
@@ -35,6 +37,7 @@ pub struct ServerRunner(Arc<Shared>);
 struct Shared {
     id: String,
     services: Arc<Services>,
+    sessions: Sessions,
     wire: watch::Sender<Option<Wire>>,
     /// For each request that is being timed, by its JSON-RPC id.
     progress: Mutex<HashMap<u64, mpsc::Sender<String>>>,
@@ -55,11 +58,17 @@ pub enum Outlet {
 
 impl Runner for ServerRunner {
     type Entity = Server;
-    type Shared = Arc<Services>;
+    type Shared = (Arc<Services>, Sessions);
 
-    fn new(services: &Arc<Services>, id: &str) -> Self {
+    fn new((services, sessions): &Self::Shared, id: &str) -> Self {
         let (wire, progress) = Default::default();
-        Self(Arc::new(Shared { id: id.to_owned(), services: services.clone(), wire, progress }))
+        Self(Arc::new(Shared {
+            id: id.to_owned(),
+            services: services.clone(),
+            sessions: sessions.clone(),
+            wire,
+            progress,
+        }))
     }
 
     fn start(&self, work: Work, server: &Server, reporter: Reporter<Server>) -> Task {
@@ -79,6 +88,19 @@ impl Runner for ServerRunner {
                 Box::pin(worker(instance).send(server.outbox(through), server.catalogue.clone()))
             }
             Work::Reap { instance } => Box::pin(worker(instance).reap()),
+            Work::Notify { notice } => {
+                let told = server.owner().cloned().zip(server.notices.get(&notice).cloned());
+                Box::pin(worker(String::new()).notify(notice, told))
+            }
+            Work::Beat => {
+                let services = self.0.services.clone();
+                Box::pin(async move {
+                    services
+                        .downtime
+                        .during(services.settings_or_default().pause_after, std::future::pending())
+                        .await
+                })
+            }
             Work::Wait(timer) => {
                 let instance = connection.map(|connection| connection.instance.clone()).unwrap_or_default();
                 // Here, or the first report of progress could come before the task.
@@ -126,6 +148,7 @@ impl Worker {
     async fn link(self, dial: Dial) -> Result<(), Error> {
         self.reporter.durable().await?;
         let (services, workspace) = (self.services(), Path::new(&dial.identity.workspace));
+        services.forget_answers_of(&self.shared.id);
         let definition = self.definition(&dial.identity);
         let identity =
             definition.as_ref().map(|definition| definition.identify(dial.identity.clone(), services));
@@ -145,7 +168,12 @@ impl Worker {
             Some(Target::Remote(endpoint)) => {
                 http::link(&self, endpoint, &dial.identity.name, &secrets).await
             }
-            Some(Target::Program(launch)) => stdio::link(&self, Some(launch), secrets).await,
+            Some(Target::Program(mut launch)) => {
+                if dial.identity.is_toolbox {
+                    toolbox::complete(&mut launch, &dial.identity, services);
+                }
+                stdio::link(&self, Some(launch), secrets).await
+            }
             None => stdio::link(&self, None, secrets).await,
         }
     }
@@ -192,12 +220,36 @@ impl Worker {
                 followed.get(&request).map(|follower| follower.try_send(text));
                 return Ok(Heard::Nothing);
             }
+            Incoming::ResourcesChanged => {
+                self.services().resources.invalidate(&super::resources_of(&self.shared.id));
+                return Ok(Heard::Nothing);
+            }
             Incoming::Log(line) => {
                 self.log(&line);
                 return Ok(Heard::Nothing);
             }
         };
-        Ok(Heard::At(self.report(report).await?.position))
+        let is_change = matches!(report, Report::Heard { message: Message::ListChanged, .. });
+        let told = self.report(report).await?;
+        if is_change {
+            self.services().forget_answers_of(&self.shared.id);
+        }
+        Ok(Heard::At(told.position))
+    }
+
+    /// After a long time with no tree, no job is worth tokens that no one asked to spend.
+    async fn notify(self, notice: u64, told: Option<(String, Notice)>) -> Result<(), Error> {
+        if let Some((session, Notice { text, wakes_since_ms })) = told {
+            let (downtime, limit) =
+                (&self.services().downtime, self.services().settings_or_default().pause_after);
+            let wakes = wakes_since_ms.is_some_and(|since_ms| downtime.since(since_ms) <= limit);
+            self.shared
+                .sessions
+                .clone()
+                .tell(session, session::Command::Notify { number: notice, text, wakes })
+                .await;
+        }
+        self.reporter.report(Command::Notified { notice }).await.map(drop)
     }
 
     pub fn set_outlet(&self, outlet: Option<Outlet>) {
@@ -268,10 +320,10 @@ impl Worker {
         while let Ok(text) = tokio::time::timeout(patience, progress.recv()).await {
             match text {
                 Some(text) if text.is_empty() => {}
-                Some(text) => self
-                    .services()
-                    .live
-                    .publish(&call.caller, Signal::Output { call: call.number, text: text + "\n" }),
+                Some(text) => {
+                    let text = if text.ends_with('\n') { text } else { text + "\n" };
+                    self.services().live.publish(&call.caller, Signal::Output { call: call.number, text });
+                }
                 // A newer task has taken over.
                 None => std::future::pending().await,
             }
@@ -290,6 +342,7 @@ impl Worker {
     pub async fn ended(&self, why: String, cause: Cause) -> Result<(), Error> {
         tracing::info!(server = self.shared.id, instance = self.instance, "an MCP server's connection ended");
         self.log(&format!("[relume] the server {}", why.lines().next().unwrap_or_default()));
+        self.services().forget_answers_of(&self.shared.id);
         self.report(Report::Ended { why, cause }).await?;
         std::future::pending().await
     }

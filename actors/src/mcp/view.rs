@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::catalogue::{ListedTool, alias};
-use super::{Next, Server, rpc};
+use super::catalogue::ListedTool;
+use super::{Identity, Next, Server, rpc};
 use crate::home::Home;
 
 /// An MCP server at a glance.
@@ -80,6 +80,9 @@ pub struct ToolInfo {
     pub description: String,
     /// The JSON Schema of its arguments, as its maker gave it.
     pub schema: Value,
+    /// Its maker's hints, such as `readOnlyHint`.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub annotations: Value,
 }
 
 impl Server {
@@ -103,11 +106,7 @@ impl Server {
             error: self.error.clone(),
             protocol: catalogue.map(|known| known.peer.protocol.clone()),
             software: catalogue.map(|known| known.peer.software.clone()),
-            tools: catalogue
-                .iter()
-                .flat_map(|known| &known.tools)
-                .map(|tool| tool.info(&identity.name))
-                .collect(),
+            tools: catalogue.iter().flat_map(|known| &known.tools).map(|tool| tool.info(identity)).collect(),
             prompts: catalogue
                 .iter()
                 .flat_map(|known| &known.prompts)
@@ -128,14 +127,15 @@ impl ServerInfo {
 }
 
 impl ListedTool {
-    fn info(&self, server: &str) -> ToolInfo {
+    pub(crate) fn info(&self, server: &Identity) -> ToolInfo {
         let mut definition = rpc::value(&self.definition);
         ToolInfo {
-            name: alias(server, &self.name),
-            server: Some(server.to_owned()),
+            name: self.name_for_model(server),
+            server: Some(server.name.clone()),
             tool: Some(self.name.clone()),
             description: definition["description"].as_str().unwrap_or_default().to_owned(),
             schema: definition["inputSchema"].take(),
+            annotations: definition["annotations"].take(),
         }
     }
 }

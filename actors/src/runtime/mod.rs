@@ -5,6 +5,7 @@
 
 mod actor;
 pub mod index;
+mod ledger;
 mod machine;
 pub mod snapshot;
 mod supervisor;
@@ -19,6 +20,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use actor::{Reporter, Told};
+pub use ledger::{Accepted, Ledger};
 pub use machine::Machine;
 pub use supervisor::Entities;
 
@@ -118,6 +120,14 @@ pub async fn unless_it_panics<T>(future: impl Future<Output = T>) -> Result<T, S
             panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
         format!("it panicked: {}", said.unwrap_or("no message"))
     })
+}
+
+/// An error that a reload of the tree mends is passed up. Any other is the caller's to put into words.
+pub fn unless_passing<T>(answer: Result<T, Error>) -> Result<Result<T, Error>, Error> {
+    match answer {
+        Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Storage) => Err(error),
+        answer => Ok(answer),
+    }
 }
 
 /// Aborts its task when dropped.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::servers::{Choice, Wish};
+use super::servers::Wish;
 use super::tools::{self, Action, Code};
 use super::{Call, Event, Input, Open, Pause, Queued, Session, Step, Turn};
 use crate::kernel::CellResult;
@@ -54,12 +54,14 @@ impl Open {
             Event::Configured { model, approval, mcp } => {
                 self.is_without_servers = !mcp;
                 if !mcp {
-                    self.servers.take_choice(Choice::default(), false, stamp.seq);
+                    self.servers.take_choice(self.servers.choice().only_toolbox(), false, stamp.seq);
                 }
                 (self.model, self.approval, self.configured_seq, self.updated) =
                     (model, approval, stamp.seq, stamp);
             }
-            Event::InputAccepted { id, input } => self.accept(id, input, stamp),
+            Event::InputAccepted { id, input, client } => {
+                self.accept(Queued { id, input, client, accepted_ms: stamp.time_ms }, stamp)
+            }
             Event::TurnStarted { input } => {
                 self.turn = self.unqueue(&input).map(|first| Turn {
                     seq: stamp.seq,
@@ -72,13 +74,8 @@ impl Open {
                 });
             }
             Event::ContextChanged(context) => (self.context, self.requested_items) = (Some(context), None),
-            Event::UserSaid { input, text } => {
-                let steering = self.unqueue(&input).map(|queued| queued.id);
-                self.change_turn(|turn| turn.steered_by.extend(steering));
-                self.transcript.push(Item::User(text));
-                self.trailing_notices = 0;
-                self.go_to(Step::Thinking);
-            }
+            Event::UserSaid { input, text } => self.said(&input, text),
+            Event::ToolboxSaid { input, text } => self.said(&input, as_notice(&text)),
             Event::RequestRecorded { encoder, delta } => {
                 self.requested_items = Some((encoder, self.transcript.len()));
                 delta.apply(&mut self.request);
@@ -92,7 +89,7 @@ impl Open {
             Event::ReasoningDropped { error: _ } => self.drop_reasoning(),
             Event::ImagesDropped { error: _ } => self.drop_images(),
             Event::Replied { text, reasoning: _, native, usage } => self.replied(text, native, usage),
-            Event::ToolCalled { call, input: _ } => self.called(call, stamp),
+            Event::ToolCalled { call, .. } => self.called(call, stamp),
             Event::ToolFinished { call: _, id: _, result } => self.finished(result),
             Event::Noticed { text, for_model: true } => self.notice(&text),
             Event::Noticed { for_model: false, .. } => {}
@@ -129,13 +126,21 @@ impl Open {
         }
     }
 
-    fn accept(&mut self, id: String, input: Input, stamp: Stamp) {
-        if let (None, Input::Message { text, .. }) = (&self.title, &input) {
+    fn accept(&mut self, queued: Queued, stamp: Stamp) {
+        if let (None, Input::Message { text, .. }) = (&self.title, &queued.input) {
             self.title = text.trim().lines().next().map(|line| line.chars().take(TITLE_CHARACTERS).collect());
         }
-        self.inputs.accept(id.clone(), &input, stamp.seq);
-        self.queue.push_back(Queued { id, input, accepted_ms: stamp.time_ms });
+        self.inputs.accept(queued.id.clone(), queued.input.digest(), stamp.seq);
+        self.queue.push_back(queued);
         self.updated = stamp;
+    }
+
+    fn said(&mut self, input: &str, text: String) {
+        let steering = self.unqueue(input).map(|queued| queued.id);
+        self.change_turn(|turn| turn.steered_by.extend(steering));
+        self.transcript.push(Item::User(text));
+        self.trailing_notices = 0;
+        self.go_to(Step::Thinking);
     }
 
     fn replied(&mut self, text: String, native: Option<String>, usage: Usage) {
@@ -158,7 +163,7 @@ impl Open {
             Input::Tool { name, arguments } => arguments_object(arguments)
                 .and_then(|arguments| self.servers.call_for(Wish::tool(None, name, arguments)))
                 .map(Action::Server),
-            Input::Message { .. } => {
+            Input::Message { .. } | Input::Notice { .. } => {
                 let sound = ToolCall {
                     arguments: sound_arguments(&call.arguments),
                     name: sound_name(&call.name),
@@ -189,6 +194,9 @@ impl Open {
     fn finished(&mut self, CellResult { text, images, error }: CellResult) {
         let Some(Turn { step: Step::Calling(calls), first, .. }) = &mut self.turn else { return };
         let Some(call) = calls.pop_front() else { return };
+        if error.is_none() && matches!(&call.action, Ok(Action::Server(call)) if call.is_planning) {
+            self.plan = Some(text.clone());
+        }
         let shown = if text.trim().is_empty() { "(no output)" } else { &text };
         let deed = match &first.input {
             Input::Cell { code, .. } => {
@@ -197,7 +205,7 @@ impl Open {
             Input::Tool { name, arguments } => {
                 format!("called {name} with:\n{}", clipped(arguments, TOLD_CODE_CHARACTERS))
             }
-            Input::Message { .. } => {
+            Input::Message { .. } | Input::Notice { .. } => {
                 let (text, is_error) = (shown.to_owned(), error.is_some());
                 self.transcript.push(Item::ToolResult { call_id: call.id, text, images, is_error });
                 if calls.is_empty() {
@@ -239,7 +247,7 @@ impl Open {
             }
             _ => self.trailing_notices += 1,
         }
-        self.transcript.push(Item::User(format!("<notice>\n{}\n</notice>", text.trim_end())));
+        self.transcript.push(Item::User(as_notice(text)));
     }
 
     fn unqueue(&mut self, id: &str) -> Option<Queued> {
@@ -253,4 +261,8 @@ impl Open {
     fn change_turn(&mut self, change: impl FnOnce(&mut Turn)) {
         self.turn.as_mut().map(change);
     }
+}
+
+fn as_notice(text: &str) -> String {
+    format!("<notice>\n{}\n</notice>", text.trim_end())
 }

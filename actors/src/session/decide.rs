@@ -3,7 +3,7 @@
 use super::servers::{Choice, Offering};
 use super::tools::Action;
 use super::{
-    Call, Command, Event, FailureCode, Input, Open, Outcome, Session, Step, Turn, Work, retry, tools,
+    Call, Command, Event, FailureCode, Input, Open, Outcome, Queued, Session, Step, Turn, Work, retry, tools,
 };
 use crate::kernel::{CellResult, Loss};
 use crate::model::{self, Context, Delta, Reply, ToolCall, Usage};
@@ -65,15 +65,20 @@ impl Open {
             }
             Command::ChooseServers { choice, relists } => {
                 let is_new = choice != self.servers.choice() || (relists && choice != Choice::default());
-                (is_new && !self.is_without_servers).then(|| vec![Event::ServersChosen { choice, relists }])
+                let is_allowed = !self.is_without_servers || choice == choice.only_toolbox();
+                (is_new && is_allowed).then(|| vec![Event::ServersChosen { choice, relists }])
             }
             Command::ServerLeft { server, since } => self
                 .server_work()
                 .contains(&Work::Leave { server: server.clone(), since })
                 .then(|| vec![Event::ServerLeft { server }]),
-            Command::Asks(asks) => Some(self.servers.errands.hear(asks)),
-            Command::ErrandEnded { errand } => {
-                self.servers.errands.get(errand).map(|_| vec![Event::ErrandEnded { errand }])
+            Command::Asks(asks) => Some(
+                self.servers
+                    .errands
+                    .hear(asks, self.turn.as_ref().and_then(|turn| turn.first.client.as_ref())),
+            ),
+            Command::ErrandEnded { errand, error } => {
+                self.servers.errands.get(errand).map(|_| vec![Event::ErrandEnded { errand, error }])
             }
             Command::Questions { server, open } => {
                 let name =
@@ -81,7 +86,15 @@ impl Open {
                 Some(self.servers.questions.hear(&server, name, open))
             }
             Command::Answer { question, answer } => return self.servers.questions.answer(&question, answer),
-            Command::Submit { id, input, forgot_at } => return self.submit(id, input, forgot_at),
+            Command::Submit { id, input, client, forgot_at } => {
+                return self.submit(id, input, client, forgot_at);
+            }
+            Command::Notify { number, text, wakes } => {
+                // No client's id has an @ in it. A session that has never had a model may have none to wake.
+                let (id, input) =
+                    (format!("@{number}"), Input::Notice { text, wakes: wakes && self.context.is_some() });
+                self.inputs.get(&id).is_none().then(|| vec![Event::InputAccepted { id, input, client: None }])
+            }
             Command::Interrupt { input } => return self.interrupt(input),
             Command::Resume => {
                 self.turn.as_ref().and_then(|turn| turn.paused.as_ref()).map(|_| vec![Event::Resumed])
@@ -94,7 +107,7 @@ impl Open {
                 turn.opening().into_iter().chain(turn.fail(FailureCode::Configuration, reason)).collect()
             }),
             Command::Pause { turn, reason } => turn_at(turn).map(|_| vec![Event::Paused { reason }]),
-            Command::Replied { request, reply } => requesting(request).map(|_| replied(reply)),
+            Command::Replied { request, reply } => requesting(request).map(|(turn, _)| turn.replied(reply)),
             Command::RequestFailed { request, failures, failure, max_retries } => requesting(request)
                 .filter(|(_, current)| *current == failures)
                 .map(|(turn, _)| retry::after_failure(self, turn, failures, failure, max_retries, now_ms)),
@@ -119,9 +132,15 @@ impl Open {
         Ok(events.unwrap_or_default())
     }
 
-    fn submit(&self, id: String, input: Input, forgot_at: u64) -> Result<Vec<Event>, Error> {
+    fn submit(
+        &self,
+        id: String,
+        input: Input,
+        client: Option<String>,
+        forgot_at: u64,
+    ) -> Result<Vec<Event>, Error> {
         match self.inputs.get(&id) {
-            Some(accepted) => accepted.check_is_repeat(&id, &input).map(|()| Vec::new()),
+            Some(accepted) => accepted.check_is_repeat("input", &id, input.digest()).map(|()| Vec::new()),
             None if forgot_at != self.inputs.forgot_at => {
                 Err(Error::new(ErrorKind::Stale, "the input may be in the archive"))
             }
@@ -129,7 +148,7 @@ impl Open {
                 ErrorKind::Busy,
                 format!("{MAX_QUEUED_INPUTS} inputs are queued, which is the limit"),
             )),
-            None => Ok(vec![Event::InputAccepted { id, input }]),
+            None => Ok(vec![Event::InputAccepted { id, input, client }]),
         }
     }
 
@@ -163,8 +182,7 @@ impl Open {
     /// The user's cells that had not begun count too, since the original may have gone on to run them.
     fn abandon_calls(&self, error: String) -> Vec<Event> {
         let preparing = self.turn.iter().filter(|turn| turn.step == Step::Preparing).map(|turn| &turn.first);
-        let cells =
-            preparing.chain(&self.queue).filter(|queued| !matches!(queued.input, Input::Message { .. }));
+        let cells = preparing.chain(&self.queue).filter(|queued| queued.input.needs_no_model());
         let mut events: Vec<_> = cells
             .map(|cell| Event::TurnEnded {
                 inputs: vec![cell.id.clone()],
@@ -194,7 +212,11 @@ impl Open {
         let cell = match &turn.first.input {
             Input::Cell { code, timeout_ms } => {
                 let call = tools::python_call(format!("cell_{}", turn.seq), code, *timeout_ms);
-                Some(Event::ToolCalled { call, input: Some(turn.first.id.clone()) })
+                Some(Event::ToolCalled {
+                    call,
+                    input: Some(turn.first.id.clone()),
+                    client: turn.first.client.clone(),
+                })
             }
             Input::Tool { name, arguments } => {
                 let call = ToolCall {
@@ -202,9 +224,13 @@ impl Open {
                     name: name.clone(),
                     arguments: arguments.clone(),
                 };
-                Some(Event::ToolCalled { call, input: Some(turn.first.id.clone()) })
+                Some(Event::ToolCalled {
+                    call,
+                    input: Some(turn.first.id.clone()),
+                    client: turn.first.client.clone(),
+                })
             }
-            Input::Message { .. } => None,
+            Input::Message { .. } | Input::Notice { .. } => None,
         };
         offered
             .into_iter()
@@ -214,22 +240,13 @@ impl Open {
     }
 
     pub(super) fn follow_on(&self) -> Vec<Event> {
-        let Some(turn) = &self.turn else {
-            return self
-                .queue
-                .front()
-                .map(|next| Event::TurnStarted { input: next.id.clone() })
-                .into_iter()
-                .collect();
-        };
+        let Some(turn) = &self.turn else { return self.queue.front().map(Queued::start).unwrap_or_default() };
         let interrupted = turn.interrupted_call.is_some();
         let steering = || {
-            let said = self.queue.iter().filter_map(|queued| match &queued.input {
-                Input::Message { text, steer: true } => {
-                    Some(Event::UserSaid { input: queued.id.clone(), text: text.clone() })
-                }
-                Input::Message { .. } | Input::Cell { .. } | Input::Tool { .. } => None,
-            });
+            let steers = |queued: &&Queued| {
+                matches!(queued.input, Input::Message { steer: true, .. } | Input::Notice { .. })
+            };
+            let said = self.queue.iter().filter(steers).filter_map(Queued::said);
             Some(said.collect::<Vec<_>>()).filter(|said| !said.is_empty())
         };
         match &turn.step {
@@ -263,28 +280,52 @@ impl Open {
     }
 }
 
-fn replied(Reply { text, reasoning, calls, native, usage, cut_short }: Reply) -> Vec<Event> {
-    let is_empty = text.trim().is_empty() && calls.is_empty();
-    let notice = match cut_short {
-        Some(reason) => Some(format!("The provider cut the reply short ({reason}).")),
-        None => is_empty.then(|| "The model's reply was empty.".to_owned()),
-    };
-    // Reasoning that led to nothing would be a blank message to the next model.
-    let native = native.filter(|_| !is_empty);
-    let calls = calls.into_iter().map(|call| Event::ToolCalled { call, input: None });
-    let notice = notice.map(|text| Event::Noticed { text, for_model: false });
-    std::iter::once(Event::Replied { text, reasoning, native, usage }).chain(calls).chain(notice).collect()
+impl Queued {
+    fn start(&self) -> Vec<Event> {
+        match &self.input {
+            Input::Notice { text, wakes: false } => {
+                let (inputs, usage) = (vec![self.id.clone()], Usage::default());
+                let ended = Event::TurnEnded { inputs, outcome: Outcome::Completed, output: None, usage };
+                vec![Event::Noticed { text: text.clone(), for_model: true }, ended]
+            }
+            _ => vec![Event::TurnStarted { input: self.id.clone() }],
+        }
+    }
+
+    fn said(&self) -> Option<Event> {
+        let input = self.id.clone();
+        match &self.input {
+            Input::Message { text, .. } => Some(Event::UserSaid { input, text: text.clone() }),
+            Input::Notice { text, .. } => Some(Event::ToolboxSaid { input, text: text.clone() }),
+            Input::Cell { .. } | Input::Tool { .. } => None,
+        }
+    }
 }
 
 impl Turn {
+    fn replied(&self, Reply { text, reasoning, calls, native, usage, cut_short }: Reply) -> Vec<Event> {
+        let is_empty = text.trim().is_empty() && calls.is_empty();
+        let notice = match cut_short {
+            Some(reason) => Some(format!("The provider cut the reply short ({reason}).")),
+            None => is_empty.then(|| "The model's reply was empty.".to_owned()),
+        };
+        // Reasoning that led to nothing would be a blank message to the next model.
+        let native = native.filter(|_| !is_empty);
+        let calls = calls.into_iter().map(|call| Event::ToolCalled {
+            call,
+            input: None,
+            client: self.first.client.clone(),
+        });
+        let notice = notice.map(|text| Event::Noticed { text, for_model: false });
+        std::iter::once(Event::Replied { text, reasoning, native, usage })
+            .chain(calls)
+            .chain(notice)
+            .collect()
+    }
+
     /// The first message enters the history however the turn ends, so that it is not lost.
     fn opening(&self) -> Option<Event> {
-        match &self.first.input {
-            Input::Message { text, .. } => {
-                Some(Event::UserSaid { input: self.first.id.clone(), text: text.clone() })
-            }
-            Input::Cell { .. } | Input::Tool { .. } => None,
-        }
+        self.first.said()
     }
 
     /// Every call gets a result, or each later request would be refused. This gives one to a call that is not to run.

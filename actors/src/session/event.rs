@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use relume_journal::BlobId;
 use serde::{Deserialize, Serialize};
 
 use super::servers::{Choice, Offer};
@@ -22,6 +23,8 @@ pub enum Event {
     InputAccepted {
         id: String,
         input: Input,
+        /// Who gave it, if the host said.
+        client: Option<String>,
     },
     TurnStarted {
         input: String,
@@ -54,10 +57,11 @@ pub enum Event {
         native: Option<String>,
         usage: Usage,
     },
-    /// With `input`, the call is one that the user typed.
+    /// With `input`, the call is one that the user typed. `client` began the turn.
     ToolCalled {
         call: ToolCall,
         input: Option<String>,
+        client: Option<String>,
     },
     ToolFinished {
         call: u64,
@@ -113,6 +117,7 @@ pub enum Event {
     ErrandAccepted {
         ask: u64,
         request: Arc<str>,
+        client: Option<String>,
     },
     ErrandCancelled {
         ask: u64,
@@ -120,6 +125,7 @@ pub enum Event {
     /// The kernel's stream has the answer.
     ErrandEnded {
         errand: u64,
+        error: Option<String>,
     },
     ErrandsAbandoned,
     /// `server` is an id, and `number` that of the event in its stream.
@@ -137,6 +143,11 @@ pub enum Event {
     QuestionClosed {
         question: u64,
     },
+    /// As `UserSaid`, for an input that is a notice.
+    ToolboxSaid {
+        input: String,
+        text: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -150,11 +161,33 @@ pub enum Input {
         code: String,
         timeout_ms: Option<u64>,
     },
-    /// `name` is `server/tool`, and `arguments` a JSON object.
+    /// `name` is `server/tool` or one of the toolbox's, and `arguments` a JSON object.
     Tool {
         name: String,
         arguments: String,
     },
+    /// It joins the running turn at its next step. With none, it gets one of its own only if it `wakes`.
+    Notice {
+        text: String,
+        wakes: bool,
+    },
+}
+
+impl Input {
+    /// A cell or a call that the user typed.
+    pub fn needs_no_model(&self) -> bool {
+        matches!(self, Self::Cell { .. } | Self::Tool { .. })
+    }
+
+    pub fn digest(&self) -> BlobId {
+        let (head, text) = match self {
+            Self::Message { text, steer } => (format!("message {steer}"), text),
+            Self::Cell { code, timeout_ms } => (format!("cell {}", timeout_ms.unwrap_or_default()), code),
+            Self::Tool { name, arguments } => (format!("tool {name:?}"), arguments),
+            Self::Notice { text, .. } => ("notice".into(), text),
+        };
+        BlobId::of(format!("{head}\n{text}").as_bytes())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -20,7 +20,7 @@ pub struct HistoryItem {
     pub time: Timestamp,
     /// What it is.
     pub kind: ItemKind,
-    /// The message, the notice, the code of a call, or its result.
+    /// The message, the notice, a call's code, command or arguments, or its result.
     pub text: String,
     /// The input that a message or a user's cell came as.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -96,11 +96,8 @@ pub(crate) fn item_of(event: Event, stamp: Stamp) -> Option<HistoryItem> {
             reasoning: Some(reasoning).filter(|text| !text.is_empty()),
             ..item(ItemKind::Assistant, text)
         },
-        Event::ToolCalled { call, input } => {
-            let text = match tools::action_of(&call, &[], &Default::default()) {
-                Ok(tools::Action::Python(code)) => code.source,
-                Ok(tools::Action::Host { .. } | tools::Action::Server(_)) | Err(_) => call.arguments.clone(),
-            };
+        Event::ToolCalled { call, input, .. } => {
+            let text = tools::gist_of(&call);
             let (tool, arguments) = (Some(call.name), Some(call.arguments));
             HistoryItem { input, call: Some(stamp.seq), tool, arguments, ..item(ItemKind::ToolCall, text) }
         }
@@ -116,7 +113,9 @@ pub(crate) fn item_of(event: Event, stamp: Stamp) -> Option<HistoryItem> {
                 ..item(ItemKind::ToolResult, result.text)
             }
         }
-        Event::Noticed { text, .. } | Event::KernelLossTold { text, .. } => notice(text),
+        Event::Noticed { text, .. }
+        | Event::ToolboxSaid { text, .. }
+        | Event::KernelLossTold { text, .. } => notice(text),
         Event::QuestionAsked { name, params, .. } => {
             notice(format!("The MCP server {name} asks: {}", Question::of(stamp.seq, &name, &params).message))
         }

@@ -10,7 +10,6 @@ mod apply;
 mod decide;
 mod event;
 pub mod history;
-mod inputs;
 mod preparation;
 mod prompt;
 mod retry;
@@ -25,18 +24,16 @@ use serde::{Deserialize, Serialize};
 
 pub use decide::absent;
 pub use event::{Approval, Event, FailureCode, Input, Outcome};
-pub use inputs::Accepted;
 pub use prompt::check_workspace;
-pub use runner::SessionRunner;
+pub use runner::{SessionRunner, Sessions};
 pub use tools::{PYTHON, catalogue};
 pub use view::Summary;
 
-use self::inputs::Inputs;
 use self::servers::{Choice, Offering, Servers};
 use self::tools::Action;
 use crate::kernel::{self, Ask, Cell, CellResult, Loss};
 use crate::model::{Context, Failure, Item, Reply, Usage};
-use crate::runtime::{Entity, Stamp, index};
+use crate::runtime::{Entity, Ledger, Stamp, index};
 use crate::{Answer, Error};
 
 /// A name can be used again after a deletion. The stream goes on, so no number in it comes twice.
@@ -61,7 +58,7 @@ pub struct Open {
     is_without_servers: bool,
     configured_seq: u64,
     pub servers: Servers,
-    inputs: Inputs,
+    inputs: Ledger,
     queue: VecDeque<Queued>,
     turn: Option<Turn>,
     context: Option<Context>,
@@ -75,12 +72,15 @@ pub struct Open {
     /// Of the turns that have ended.
     usage: Usage,
     losses_told_through: u64,
+    /// What `workflow` last gave.
+    plan: Option<String>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 struct Queued {
     id: String,
     input: Input,
+    client: Option<String>,
     accepted_ms: u64,
 }
 
@@ -149,7 +149,14 @@ pub enum Command {
     Submit {
         id: String,
         input: Input,
+        client: Option<String>,
         forgot_at: u64,
+    },
+    /// From its toolbox, whose event has that number.
+    Notify {
+        number: u64,
+        text: String,
+        wakes: bool,
     },
     /// Ends the turn of that input, or whichever is running.
     Interrupt {
@@ -209,6 +216,7 @@ pub enum Command {
     },
     ErrandEnded {
         errand: u64,
+        error: Option<String>,
     },
     Questions {
         server: String,
@@ -378,7 +386,7 @@ impl Turn {
 
     /// A cell or a call that the user typed.
     fn needs_no_model(&self) -> bool {
-        !matches!(self.first.input, Input::Message { .. })
+        self.first.input.needs_no_model()
     }
 
     fn inputs(&self) -> impl Iterator<Item = &String> {

@@ -18,8 +18,8 @@ pub struct Preparation {
     workspace: String,
     model: Option<String>,
     losses_told_through: u64,
-    /// `None` if the session has turned its servers off.
-    choice: Option<Choice>,
+    is_without_servers: bool,
+    choice: Choice,
     members: Vec<Member>,
     /// The user has been told that these are skipped, so no turn waits for them again.
     skipped: Vec<String>,
@@ -35,7 +35,8 @@ impl Preparation {
             workspace: open.workspace.clone(),
             model: open.model.clone(),
             losses_told_through: open.losses_told_through,
-            choice: (!open.is_without_servers).then(|| open.servers.choice()),
+            is_without_servers: open.is_without_servers,
+            choice: open.servers.choice(),
             members: open.servers.enabled(),
             skipped: open.servers.skipped(),
         }
@@ -67,13 +68,12 @@ impl SessionRunner {
         let Preparation { turn, losses_told_through, ref workspace, .. } = preparation;
         let settings = self.services.settings().map_err(Obstacle::Fails)?;
         prompt::check_workspace(workspace.as_ref()).map_err(Obstacle::Fails)?;
-        if let Some(recorded) = &preparation.choice {
-            let defined = self.services.servers_of(&settings, workspace.as_ref());
-            let choice =
-                servers::choose(&self.services, &defined, workspace, (&self.id, preparation.created.seq));
-            if choice != *recorded {
-                return Ok(Command::ChooseServers { choice, relists: false });
-            }
+        let mut defined = self.services.servers_of(&settings, workspace.as_ref());
+        defined.retain(|_, server| server.is_toolbox || !preparation.is_without_servers);
+        let choice =
+            servers::choose(&self.services, &defined, workspace, (&self.id, preparation.created.seq));
+        if choice != preparation.choice {
+            return Ok(Command::ChooseServers { choice, relists: false });
         }
         servers::join(&self.servers, &self.id, &preparation.members, !preparation.needs_no_model).await;
         let context = match preparation.needs_no_model {
@@ -87,13 +87,13 @@ impl SessionRunner {
     }
 
     async fn with_servers(&self, mut context: Context, preparation: Preparation) -> (Context, Offering) {
-        let Preparation { choice, members, skipped, .. } = preparation;
+        let Preparation { choice, skipped, .. } = preparation;
         let patience = |chosen: &Chosen| match skipped.contains(&chosen.identity.name) {
             true => Duration::ZERO,
             false => Duration::from_millis(chosen.startup_timeout_ms),
         };
-        let standings = servers::gather(&self.servers, members, patience).await;
-        let offering = Offering::make(&mut context, &standings, &choice.unwrap_or_default().unusable);
+        let standings = servers::gather(&self.servers, &self.services, choice.servers, patience).await;
+        let offering = Offering::make(&mut context, &standings, &choice.unusable);
         (context, offering)
     }
 

@@ -1,7 +1,7 @@
 //! The session's I/O: settings, the model, and its kernel.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::preparation::Preparation;
@@ -9,11 +9,29 @@ use super::tools::Action;
 use super::{Command, Session, Step, Work};
 use crate::kernel::{self, CellResult, Kernel};
 use crate::live::Signal;
-use crate::mcp::Server;
+use crate::mcp::{Server, TOOLBOX};
 use crate::model::{self, Model, Route};
-use crate::runtime::{Entities, Reporter, Runner, Task, now_ms};
+use crate::runtime::{Entities, Reporter, Runner, Task, now_ms, unless_passing};
 use crate::services::Services;
-use crate::{Error, ErrorKind, ToolCall};
+use crate::{Error, ToolCall};
+
+const TELL_AGAIN_AFTER: Duration = Duration::from_secs(5);
+
+/// How kernels and servers reach sessions. It is set once the sessions' supervisor runs, which needs theirs first.
+#[derive(Clone, Default)]
+pub struct Sessions(pub Arc<OnceLock<Entities<Session>>>);
+
+impl Sessions {
+    /// Returns once the session has decided. It needs no sync, as the session's events follow the sender's. Sessions
+    /// that are stopped hear at the next start.
+    pub async fn tell(self, session: String, command: Command) {
+        let Some(sessions) = self.0.get() else { return std::future::pending().await };
+        while let Err(error) = sessions.tell(&session, command.clone()).await {
+            tracing::debug!(session, %error, "a session could not be told");
+            tokio::time::sleep(TELL_AGAIN_AFTER).await;
+        }
+    }
+}
 
 #[derive(Clone)]
 pub struct SessionRunner {
@@ -178,13 +196,8 @@ impl SessionRunner {
             self.kernels.tell(&self.id, run).await?;
             self.kernels.until(&self.id, move |kernel| kernel.result_of(call).cloned()).await
         };
-        let result = match finished.await {
-            Ok((result, _)) => result,
-            Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Storage) => {
-                return Err(error);
-            }
-            Err(error) => CellResult::default().failed(format!("outcome unknown: {error}"), ""),
-        };
+        let unknown = |error| CellResult::default().failed(format!("outcome unknown: {error}"), "");
+        let result = unless_passing(finished.await)?.map_or_else(unknown, |(result, _)| result);
         reporter.report(Command::CallFinished { call, result }).await.map(drop)
     }
 
@@ -239,6 +252,12 @@ impl SessionRunner {
         reporter.durable().await?;
         for (server, since) in servers {
             self.leave(&server, since).await?;
+            // It writes among the files that are about to be removed.
+            if server.starts_with(TOOLBOX) {
+                let has_ended =
+                    |server: &Server| (server.has_no_process() || !server.callers().is_empty()).then_some(());
+                unless_passing(self.servers.until(&server, has_ended).await)?.ok();
+            }
         }
         // The first stops the process, and the second drops what its end left behind.
         for _ in 0..2 {

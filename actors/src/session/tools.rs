@@ -63,6 +63,19 @@ pub fn python_call(id: String, code: &str, timeout_ms: Option<u64>) -> ToolCall 
     ToolCall { id, name: PYTHON.into(), arguments: arguments.to_string() }
 }
 
+/// What a person would want to see of a call.
+pub fn gist_of(call: &ToolCall) -> String {
+    let arguments = Value::Object(arguments_object(&call.arguments).unwrap_or_default());
+    let text = |key: &str| arguments[key].as_str();
+    let gist = match call.name.as_str() {
+        PYTHON => text("code").map(str::to_owned),
+        "shell" => text("command").map(str::to_owned),
+        "text_editor" => text("command").zip(text("path")).map(|(command, path)| format!("{command} {path}")),
+        _ => None,
+    };
+    gist.unwrap_or_else(|| call.arguments.clone())
+}
+
 /// What a call asks for, or its mistake in words that let the model mend it.
 pub fn action_of(call: &ToolCall, offered: &[Tool], servers: &Servers) -> Result<Action, String> {
     let quoted = |text: &str| text.chars().take(QUOTED_CHARACTERS).collect::<String>();

@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::tools::MAX_TIMEOUT_MS;
-use super::{Accepted, Approval, FailureCode, Open, Outcome, event};
+use super::{Approval, FailureCode, Open, Outcome, event};
 use crate::model::Usage;
-use crate::runtime::{Stamp, index};
+use crate::runtime::{Accepted, Stamp, index};
 use crate::{Error, ErrorKind, Question, kernel};
 
 const MAX_INPUT_BYTES: usize = 1 << 20;
@@ -17,35 +17,45 @@ const MAX_TOOL_NAME_BYTES: usize = 1024;
 
 /// Something for a session to do. Inputs run one at a time, in the order that they were accepted.
 #[derive(Clone, Debug)]
-pub struct Input(event::Input);
+pub struct Input(event::Input, pub(crate) Option<String>);
 
 impl Input {
     /// A message to the model, which gets a turn of its own.
     pub fn message(text: impl Into<String>) -> Self {
-        Self(event::Input::Message { text: text.into(), steer: false })
+        Self(event::Input::Message { text: text.into(), steer: false }, None)
     }
 
     /// A message that joins the running turn at its next step, or gets a turn of its own if none runs.
     pub fn steering(text: impl Into<String>) -> Self {
-        Self(event::Input::Message { text: text.into(), steer: true })
+        Self(event::Input::Message { text: text.into(), steer: true }, None)
     }
 
     /// Python for the session's kernel. It needs no model, and the model is told of it later.
     pub fn cell(code: impl Into<String>, timeout: Option<Duration>) -> Self {
         let timeout_ms = timeout.map(|timeout| timeout.as_millis().try_into().unwrap_or(u64::MAX));
-        Self(event::Input::Cell { code: code.into(), timeout_ms })
+        Self(event::Input::Cell { code: code.into(), timeout_ms }, None)
     }
 
-    /// A call to the MCP tool `server/tool`. Like a cell, it needs no model.
+    /// A call to the MCP tool `server/tool`, or to one of the toolbox's. Like a cell, it needs no model.
     pub fn tool(name: impl Into<String>, arguments: serde_json::Map<String, serde_json::Value>) -> Self {
-        Self(event::Input::Tool {
-            name: name.into(),
-            arguments: serde_json::Value::Object(arguments).to_string(),
-        })
+        Self(
+            event::Input::Tool {
+                name: name.into(),
+                arguments: serde_json::Value::Object(arguments).to_string(),
+            },
+            None,
+        )
+    }
+
+    /// Names who gives it. The journal has that name with each call that it leads to.
+    #[must_use]
+    pub fn by(self, client: impl Into<String>) -> Self {
+        Self(self.0, Some(client.into()))
     }
 
     pub(crate) fn checked(self) -> Result<event::Input, Error> {
         let (event::Input::Message { text, .. }
+        | event::Input::Notice { text, .. }
         | event::Input::Cell { code: text, .. }
         | event::Input::Tool { arguments: text, .. }) = &self.0;
         if text.len() > MAX_INPUT_BYTES {
@@ -97,6 +107,8 @@ pub struct SessionInfo {
     pub paused_because: Option<String>,
     /// What its MCP servers are waiting to hear from the user.
     pub questions: Vec<Question>,
+    /// Its plan, as the `workflow` tool last gave it.
+    pub plan: Option<String>,
     /// The start of its first message.
     pub title: Option<String>,
     /// The `provider/model` of its latest turn.
@@ -252,6 +264,7 @@ pub struct Summary {
     paused_because: Option<String>,
     /// JSON.
     questions: String,
+    plan: Option<String>,
     title: Option<String>,
     model: Option<String>,
     queued: usize,
@@ -282,6 +295,7 @@ impl Summary {
             },
             paused_because,
             questions: serde_json::json!(questions).to_string(),
+            plan: open.plan.clone(),
             title: open.title.clone(),
             model: open.context.as_ref().map(|context| context.model.full_name()),
             queued: open.queue.len(),
@@ -318,6 +332,7 @@ impl Summary {
             state: self.state,
             paused_because: self.paused_because,
             questions: serde_json::from_str(&self.questions).unwrap_or_default(),
+            plan: self.plan,
             title: self.title,
             model: self.model,
             kernel: KernelInfo { state: kernel_state, instance_id: kernel.instance, pid: kernel.pid },

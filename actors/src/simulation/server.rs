@@ -97,12 +97,13 @@ impl World {
             Work::Reap { .. } => is_durable,
             Work::Wait(Timer::Backoff { .. }) => true,
             Work::Wait(Timer::Silence { .. }) => self.is_faulty(),
-            Work::Wait(_) => false,
+            Work::Wait(_) | Work::Notify { .. } | Work::Beat => false,
         }
     }
 
     pub fn do_server_work(&mut self, work: Work) {
         match &work {
+            Work::Notify { .. } | Work::Beat => unreachable!("only the toolbox has jobs"),
             Work::Link { instance } => {
                 if self.daemon.server.state().may_spawn() {
                     let server = McpServer { is_stateless: self.below(2) == 0, ..McpServer::default() };

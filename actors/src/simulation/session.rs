@@ -65,7 +65,7 @@ impl World {
             Work::Errand { errand, cancel } => self.call_server(errand, cancel)?.map(|outcome| {
                 let ask = self.open().servers.errands.get(errand).unwrap().ask;
                 self.tell_kernel(kernel::Command::Answer { ask, answer: outcome.for_python().into() });
-                Command::ErrandEnded { errand }
+                Command::ErrandEnded { errand, error: None }
             }),
             Work::WatchQuestions { .. } => Some(self.questions()),
             Work::Answer { question } => {
@@ -78,7 +78,8 @@ impl World {
         };
         let Some(command) = command else { return Ok(()) };
         self.tell_session(command.clone());
-        if let Command::CallFinished { call: number, .. } | Command::ErrandEnded { errand: number } = command
+        if let Command::CallFinished { call: number, .. } | Command::ErrandEnded { errand: number, .. } =
+            command
         {
             self.tell_server(mcp::Command::Recorded { call: call_id(number) });
         }

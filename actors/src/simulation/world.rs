@@ -168,7 +168,8 @@ impl World {
                 } else {
                     Input::Message { text: id.clone(), steer }
                 };
-                let position = self.tell_session(Command::Submit { id: id.clone(), input, forgot_at: 0 });
+                let position =
+                    self.tell_session(Command::Submit { id: id.clone(), input, client: None, forgot_at: 0 });
                 self.daemon.answers.push((position, id));
             }
             Step::Answer => self.acknowledged.extend(self.daemon.answers.drain(..).map(|(_, id)| id)),

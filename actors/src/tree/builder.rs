@@ -10,6 +10,7 @@ use super::root::Root;
 use super::{Inner, MAX_CALLERS, Tree, check_id};
 use crate::downtime::Downtime;
 use crate::home::Home;
+use crate::mcp::Toolbox;
 use crate::model::HostProvider;
 use crate::runtime::blocking;
 use crate::services::{AdjustServers, LoadSettings, Services};
@@ -24,6 +25,7 @@ pub struct TreeBuilder {
     adjust_servers: AdjustServers,
     keeper_executable: Option<PathBuf>,
     tools: Vec<HostTool>,
+    toolbox: Option<Toolbox>,
     providers: Vec<(String, HostProvider)>,
 }
 
@@ -35,6 +37,7 @@ impl TreeBuilder {
             adjust_servers: Box::new(|_, _| {}),
             keeper_executable: None,
             tools: Vec::new(),
+            toolbox: None,
             providers: Vec::new(),
         }
     }
@@ -57,6 +60,12 @@ impl TreeBuilder {
     pub fn tool(mut self, tool: impl Tool) -> Self {
         self.tools.push(HostTool::new(tool));
         self
+    }
+
+    /// Gives each session a toolbox. `program` is a `relume` executable, and `tools` what its
+    /// `relume toolbox --schema` lists. [`Settings::toolbox_tools`] says which of them the model is offered.
+    pub fn toolbox(self, program: impl Into<PathBuf>, tools: &[serde_json::Value]) -> Self {
+        Self { toolbox: Some(Toolbox::new(program.into(), tools)), ..self }
     }
 
     /// Adds a provider of the host's, whose models are named `name/MODEL`. If neither the settings nor a
@@ -84,6 +93,9 @@ impl TreeBuilder {
 
     fn check_names(&self) -> Result<(), Error> {
         let mut taken = vec![crate::session::PYTHON];
+        taken.extend(
+            self.toolbox.iter().flat_map(|toolbox| &toolbox.catalogue.tools).map(|tool| tool.name.as_str()),
+        );
         for ToolDefinition { name, schema, .. } in self.tools.iter().map(|tool| &tool.definition) {
             check_id(name)?;
             let problem = if taken.contains(&name.as_str()) || name.starts_with("mcp_") {
@@ -115,6 +127,9 @@ impl TreeBuilder {
             keeper_executable,
             budget: Default::default(),
             tools: self.tools,
+            toolbox: self.toolbox,
+            resources: Default::default(),
+            tool_lists: Default::default(),
             providers: self.providers,
             live: Default::default(),
             clients: Default::default(),

@@ -4,6 +4,8 @@ mod builder;
 mod root;
 mod servers;
 mod subscription;
+mod tasks;
+mod tools;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,9 +24,9 @@ pub use subscription::Update;
 use self::root::{Generation, Reload};
 use crate::kernel::{self, Kernel};
 use crate::mcp::{self, Server};
-use crate::runtime::{Stamp, blocking, index, stream_of};
+use crate::runtime::{Accepted, Stamp, blocking, index, stream_of};
 use crate::services::Services;
-use crate::session::{self, Accepted, Command, Event, Session, Summary, history};
+use crate::session::{self, Command, Event, Session, Summary, history};
 use crate::{
     Configuration, Environment, Error, ErrorKind, HistoryItem, Input, Inspector, Page, SessionInfo, Turn,
 };
@@ -84,15 +86,7 @@ impl Tree {
         workspace: &Path,
         environment: Option<Environment>,
     ) -> Result<bool, Error> {
-        let invalid =
-            |problem: &str| Error::new(ErrorKind::Invalid, format!("the workspace {workspace:?} {problem}"));
-        if !workspace.is_absolute() {
-            return Err(invalid("is not an absolute path"));
-        }
-        session::check_workspace(workspace)?;
-        let resolved =
-            workspace.canonicalize().map_err(|error| invalid(&format!("cannot be opened: {error}")))?;
-        let workspace = resolved.to_str().ok_or_else(|| invalid("is not valid UTF-8"))?.to_owned();
+        let workspace = real_workspace(workspace)?;
         let is_new = self.tell(id, Command::Create { workspace }).await?;
         environment.into_iter().for_each(|environment| self.0.services.set_environment(id, environment));
         self.offer_servers(id).await.map(|()| is_new)
@@ -163,10 +157,18 @@ impl Tree {
     /// Queues an input, and returns once it is durable. Returns false if that same input was there already.
     pub async fn submit(&self, session: &str, id: &str, input: Input) -> Result<bool, Error> {
         check_id(id)?;
-        let (input, mut forgot_at) = (input.checked()?, 0);
+        let (client, input, mut forgot_at) = (input.1.clone(), input.checked()?, 0);
         loop {
             match self
-                .tell(session, Command::Submit { id: id.to_owned(), input: input.clone(), forgot_at })
+                .tell(
+                    session,
+                    Command::Submit {
+                        id: id.to_owned(),
+                        input: input.clone(),
+                        client: client.clone(),
+                        forgot_at,
+                    },
+                )
                 .await
             {
                 Err(error) if error.kind() == ErrorKind::Stale => {}
@@ -177,7 +179,7 @@ impl Tree {
                 .await?;
             forgot_at = seen.unwrap_or_default();
             if let Some(accepted) = archived_input(&journal, session, id).await? {
-                return accepted.check_is_repeat(id, &input).map(|()| false);
+                return accepted.check_is_repeat("input", id, input.digest()).map(|()| false);
             }
         }
     }
@@ -244,9 +246,10 @@ impl Tree {
     }
 
     async fn end_children(&self) -> Result<(), Error> {
-        let Generation { journal, sessions, kernels, servers } = self.0.current.borrow().clone()?;
+        let Generation { journal, sessions, kernels, servers, gateway } = self.0.current.borrow().clone()?;
         // First, or a turn would start another kernel for its next cell.
         sessions.stop().await;
+        gateway.stop().await;
         let end = async |id: &String| {
             kernels.tell(id, kernel::Command::Stop).await?;
             kernels.until(id, |kernel| kernel.has_no_process().then_some(())).await.map(drop)
@@ -319,6 +322,18 @@ impl Tree {
         let permit = self.0.callers.clone().try_acquire_owned().map_err(busy)?;
         Ok((self.0.current.borrow().clone()?, permit))
     }
+}
+
+fn real_workspace(workspace: &Path) -> Result<String, Error> {
+    let invalid =
+        |problem: &str| Error::new(ErrorKind::Invalid, format!("the workspace {workspace:?} {problem}"));
+    if !workspace.is_absolute() {
+        return Err(invalid("is not an absolute path"));
+    }
+    session::check_workspace(workspace)?;
+    let resolved =
+        workspace.canonicalize().map_err(|error| invalid(&format!("cannot be opened: {error}")))?;
+    resolved.to_str().map(str::to_owned).ok_or_else(|| invalid("is not valid UTF-8"))
 }
 
 async fn summary(journal: &Journal, id: &str) -> Result<Summary, Error> {

@@ -1,22 +1,27 @@
 //! The top of the tree. After a failed commit no actor knows what was stored, so it reloads them all.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ractor::{Actor, ActorProcessingErr, ActorRef, SupervisionEvent};
 use relume_journal::Journal;
 use tokio::sync::watch;
 
+use crate::gateway::{Gateway, GatewayRunner};
 use crate::kernel::{Kernel, KernelRunner};
 use crate::mcp::{Server, ServerRunner};
 use crate::runtime::{Entities, TaskGuard, blocking, index};
 use crate::services::Services;
-use crate::session::{Session, SessionRunner};
+use crate::session::{Session, SessionRunner, Sessions};
 use crate::{Error, ErrorKind};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-pub const INDEXERS: &[index::Indexer] =
-    &[index::indexer::<Session>, index::indexer::<Kernel>, index::indexer::<Server>];
+pub const INDEXERS: &[index::Indexer] = &[
+    index::indexer::<Session>,
+    index::indexer::<Kernel>,
+    index::indexer::<Server>,
+    index::indexer::<Gateway>,
+];
 
 /// One opening of the journal, and the actors that were loaded from it.
 #[derive(Clone)]
@@ -25,6 +30,7 @@ pub struct Generation {
     pub sessions: Entities<Session>,
     pub kernels: Entities<Kernel>,
     pub servers: Entities<Server>,
+    pub gateway: Entities<Gateway>,
 }
 
 pub struct Root {
@@ -59,22 +65,26 @@ impl Root {
             index::ensure(&journal, INDEXERS).await?;
         }
         let (services, parent) = (|| self.services.clone(), || Some(me.get_cell()));
-        let for_kernels = Arc::new(OnceLock::new());
-        let servers = Entities::start::<ServerRunner>(&journal, services(), parent()).await?;
+        let for_children = Sessions::default();
+        let servers =
+            Entities::start::<ServerRunner>(&journal, (services(), for_children.clone()), parent()).await?;
         let kernels =
-            Entities::start::<KernelRunner>(&journal, (services(), for_kernels.clone()), parent()).await?;
+            Entities::start::<KernelRunner>(&journal, (services(), for_children.clone()), parent()).await?;
         let shared = (services(), kernels.clone(), servers.clone());
         let sessions = Entities::start::<SessionRunner>(&journal, shared, parent()).await?;
         if self.wakes_sessions {
-            for_kernels.get_or_init(|| sessions.clone());
+            for_children.0.get_or_init(|| sessions.clone());
         }
-        let generation = Generation { journal: journal.clone(), sessions, kernels, servers };
+        let gateway =
+            Entities::start::<GatewayRunner>(&journal, (services(), servers.clone()), parent()).await?;
+        let generation = Generation { journal: journal.clone(), sessions, kernels, servers, gateway };
         let _ = self.current.send_replace(Ok(generation.clone()));
         if writable.is_ok() {
             generation.kernels.wake_busy(&journal).await?;
             generation.servers.wake_busy(&journal).await?;
             if self.wakes_sessions {
                 generation.sessions.wake_busy(&journal).await?;
+                generation.gateway.wake_busy(&journal).await?;
             }
         }
         let (me, watched) = (me.clone(), journal.clone());
@@ -91,6 +101,7 @@ impl Root {
     async fn unload(&self, reason: Error) {
         if let Ok(generation) = self.current.send_replace(Err(reason)) {
             generation.sessions.stop().await;
+            generation.gateway.stop().await;
             generation.kernels.stop().await;
             generation.servers.stop().await;
         }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::root::Generation;
 use super::{Tree, no_session, summary};
-use crate::mcp::{self, Server, rpc};
+use crate::mcp::{self, GUEST, Server, rpc};
 use crate::session::servers::{self, Choice, Chosen};
 use crate::session::{self, Command};
 use crate::{Answer, Error, ErrorKind, Page, ServerInfo, ToolInfo};
@@ -44,10 +44,8 @@ impl Tree {
     /// A session's tools and servers. It waits for servers that were never seen as a turn would, but no longer
     /// than `patience`. It starts none.
     pub async fn catalog(&self, id: &str, patience: Duration) -> Result<Catalog, Error> {
-        let read = |session: &session::Session| {
-            Some(session.open().map(|open| (open.servers.enabled(), open.servers.choice())))
-        };
-        let (members, Choice { unusable, .. }) =
+        let read = |session: &session::Session| Some(session.open().map(|open| open.servers.choice()));
+        let Choice { servers: chosen, unusable } =
             self.until(id, read).await?.0.ok_or_else(|| no_session(id))?;
         let (generation, _permit) = self.generation()?;
         let patience = |chosen: &Chosen| patience.min(Duration::from_millis(chosen.startup_timeout_ms));
@@ -57,9 +55,18 @@ impl Tree {
             tool: None,
             description: tool.description,
             schema: rpc::value(&tool.schema),
+            annotations: Default::default(),
         });
         let mut catalog = Catalog { tools: own.collect(), servers: Vec::new() };
-        for (chosen, standing) in servers::gather(&generation.servers, members, patience).await {
+        for (chosen, standing) in
+            servers::gather(&generation.servers, &self.0.services, chosen, patience).await
+        {
+            if chosen.identity.is_toolbox {
+                let offered =
+                    standing.iter().flat_map(|known| &known.tools).filter(|tool| chosen.allows(&tool.name));
+                catalog.tools.extend(offered.map(|tool| tool.info(&chosen.identity)));
+                continue;
+            }
             let mut info = ServerInfo {
                 name: chosen.identity.name.clone(),
                 ..self.server(&generation, &chosen.id).await?
@@ -101,7 +108,9 @@ impl Tree {
                 || settings.mcp_servers.clone(),
                 |folder| services.servers_of(&settings, folder),
             );
-            let unstarted = defined.iter().filter(|(name, _)| listed.iter().all(|(_, own, _)| own != *name));
+            let unstarted = defined
+                .iter()
+                .filter(|(name, server)| !server.is_toolbox && listed.iter().all(|(_, own, _)| own != *name));
             items.extend(unstarted.map(|(name, server)| ServerInfo::unstarted(name, server.why_unusable())));
         }
         listed.retain(|(id, _, _)| Some(id.as_str()) > after);
@@ -130,12 +139,17 @@ impl Tree {
                 continue;
             }
             for session in generation.servers.until(id, |server| Some(server.callers())).await?.0 {
+                if session == GUEST {
+                    generation.servers.tell(id, mcp::Command::Leave { caller: session, since: 0 }).await?;
+                    continue;
+                }
                 match self.choose_servers(&session, false).await {
                     Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
                     _ => {}
                 }
             }
         }
+        listed.iter().for_each(|(id, _, _)| services.forget_answers_of(id));
         Ok(listed.len())
     }
 
@@ -156,7 +170,7 @@ impl Tree {
         let summary = summary(&generation.journal, id).await?;
         let workspace = Path::new(&summary.workspace);
         let mut defined = services.servers_of(&*services.settings()?, workspace);
-        defined.retain(|_, _| summary.configuration.mcp);
+        defined.retain(|_, server| summary.configuration.mcp || server.is_toolbox);
         let choice = servers::choose(services, &defined, &summary.workspace, (id, summary.created.seq));
         self.tell(id, Command::ChooseServers { choice: choice.clone(), relists }).await?;
         let enabled =
@@ -172,6 +186,10 @@ impl Tree {
             generation.servers.tell(&member.chosen.id, mcp::Command::Leave { caller, since }).await?;
         }
         generation.journal.sync(position).await?;
+        members
+            .iter()
+            .filter(|member| !member.chosen.identity.is_toolbox)
+            .for_each(|member| services.forget_answers_of(&member.chosen.id));
 
         let environments = services.environments_of(&[id.to_owned()]);
         let usable = defined.iter().filter(|(_, server)| server.why_unusable().is_none());
@@ -181,7 +199,7 @@ impl Tree {
         Ok((choice, problems.collect()))
     }
 
-    async fn server(&self, generation: &Generation, id: &str) -> Result<ServerInfo, Error> {
+    pub(super) async fn server(&self, generation: &Generation, id: &str) -> Result<ServerInfo, Error> {
         let (services, own_id) = (self.0.services.clone(), id.to_owned());
         let (info, position) =
             generation.servers.until(id, move |server| Some(server.info(&own_id, &services.home))).await?;

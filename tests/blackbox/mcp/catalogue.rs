@@ -40,7 +40,7 @@ async fn the_model_gets_the_enabled_tools_and_no_more_than_providers_take() {
     assert!(names.len() == 128 && has_tool(&names, "mcp_last_wait"));
     world.configure(|config| config["mcpServers"]["last"]["disabled"] = json!(true));
     world.configure(|config| config["mcpServers"]["fake"]["enabledTools"] = json!(["echo", "t199"]));
-    assert_eq!(world.offered().await.len(), 4);
+    assert_eq!(world.offered().await.len(), OWN_TOOLS.len() + 3);
     let catalog = world.get("/sessions/s/catalog").await;
     let tools: Vec<_> =
         catalog["tools"].as_array().unwrap().iter().map(|tool| tool["tool"].clone()).collect();
@@ -80,7 +80,7 @@ async fn a_turn_waits_for_a_new_server_and_no_other_session_does() {
     assert_eq!(answer(turn_off.json(&json!({"mcp": false}))).await.1["mcp"], false);
     world.put("/sessions/other/inputs/1", json!({"kind": "message", "text": "second"})).await;
     let request = world.model.next().await;
-    assert!(request.text().contains("second") && request.tools() == ["python"]);
+    assert!(request.text().contains("second") && request.tools() == OWN_TOOLS);
     drop(at_gate);
     assert!(has_tool(&world.model.next().await.tools(), "mcp_fake_echo"));
 }

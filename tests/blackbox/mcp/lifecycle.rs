@@ -83,7 +83,7 @@ async fn a_server_that_ignores_eof_and_term_is_ended_with_its_children_once_no_s
     world.event("reaped").await;
     assert!(!is_alive(pid.as_u64().unwrap()));
     until(async || world.processes().len() <= 1).await;
-    assert_eq!(world.offered().await, ["python"]);
+    assert_eq!(world.offered().await, OWN_TOOLS);
 }
 
 #[tokio::test]
@@ -210,7 +210,7 @@ async fn a_missing_variable_or_a_readable_creds_file_fails_closed_and_reload_say
     let world = World::with_fake(json!({}), json!({"env": {"TOKEN": {"env": "FAKE_TOKEN"}}})).await;
     let failed = json!({"state": "failed", "detail": "the MCP server fake needs the variable FAKE_TOKEN, which is not set"});
     assert_eq!(world.reload().await, failed);
-    assert_eq!(world.offered().await, ["python"]);
+    assert_eq!(world.offered().await, OWN_TOOLS);
 
     let creds = r#"{"mcp": {"fake": {"env": {"TOKEN": "stored-secret"}}}}"#;
     write_with_mode(&world.home.join("creds.json"), creds, 0o644);

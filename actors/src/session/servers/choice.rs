@@ -30,6 +30,14 @@ pub struct Chosen {
     pub call_timeout_ms: u64,
 }
 
+impl Choice {
+    /// What a session keeps that has turned MCP off.
+    pub fn only_toolbox(&self) -> Self {
+        let servers = self.servers.iter().filter(|chosen| chosen.identity.is_toolbox).cloned().collect();
+        Self { servers, unusable: Vec::new() }
+    }
+}
+
 impl Chosen {
     pub fn allows(&self, tool: &str) -> bool {
         let is_in = |names: &Vec<String>| names.iter().any(|name| name == tool);
@@ -46,7 +54,8 @@ pub fn choose(
 ) -> Choice {
     let mut choice = Choice::default();
     for (name, server) in defined {
-        let too_many = (choice.servers.len() == MOST_SERVERS)
+        let too_many = (!server.is_toolbox
+            && choice.servers.iter().filter(|chosen| !chosen.identity.is_toolbox).count() == MOST_SERVERS)
             .then(|| format!("a session may have {MOST_SERVERS} servers"));
         if let Some(why) = server.why_unusable().map(str::to_owned).or(too_many) {
             choice.unusable.push((name.clone(), why));

@@ -26,11 +26,12 @@ pub struct Errand {
 
 impl Errands {
     /// One that is new and already cancelled is cancelled at the same time, so it is never sent.
-    pub fn hear(&self, asks: Vec<Ask>) -> Vec<Event> {
+    pub fn hear(&self, asks: Vec<Ask>, client: Option<&String>) -> Vec<Event> {
         let events = asks.into_iter().flat_map(|Ask { id, request, is_cancelled }| {
             let is_new = id > self.last_ask;
             let is_live = is_new || self.open.values().any(|errand| errand.ask == id && !errand.is_cancelled);
-            let accepted = is_new.then_some(Event::ErrandAccepted { ask: id, request });
+            let accepted =
+                is_new.then_some(Event::ErrandAccepted { ask: id, request, client: client.cloned() });
             accepted
                 .into_iter()
                 .chain((is_cancelled && is_live).then_some(Event::ErrandCancelled { ask: id }))

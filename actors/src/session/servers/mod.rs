@@ -79,12 +79,12 @@ impl Servers {
             Event::ServersChosen { choice, relists } => self.take_choice(choice, relists, seq),
             Event::ServerLeft { server } => _ = self.members.remove(&server),
             Event::ServersOffered { offers } => (self.offers, self.offered_seq) = (offers, seq),
-            Event::ErrandAccepted { ask, request } => {
+            Event::ErrandAccepted { ask, request, .. } => {
                 let task = Wish::of_cell(&request).and_then(|wish| self.resolve(wish));
                 self.errands.accept(seq, Errand { ask, task, is_cancelled: false });
             }
             Event::ErrandCancelled { ask } => self.errands.cancel(ask),
-            Event::ErrandEnded { errand } => self.errands.end(errand),
+            Event::ErrandEnded { errand, .. } => self.errands.end(errand),
             Event::ErrandsAbandoned => (self.errands, self.questions) = Default::default(),
             event => self.questions.apply(event, seq),
         }
@@ -121,7 +121,7 @@ impl Open {
 
     /// What a server is told in order to make, or cancel, the call of that number.
     pub fn server_command(&self, session: &str, number: u64, cancel: bool) -> Option<(String, mcp::Command)> {
-        let (_, ServerCall { server, request }) = self.server_calls().find(|(seq, _)| *seq == number)?;
+        let (_, ServerCall { server, request, .. }) = self.server_calls().find(|(seq, _)| *seq == number)?;
         let member = self.servers.member(server)?;
         let floor = self.server_calls().map(|(seq, _)| seq).min()?;
         let (claim, request, timeout_ms) =

@@ -44,7 +44,7 @@ impl Offering {
         let mut offering = Self::default();
         let catalogues =
             || servers.iter().filter_map(|(chosen, standing)| Some((chosen, standing.as_ref().ok()?)));
-        if catalogues().next().is_some() {
+        if catalogues().any(|(chosen, _)| !chosen.identity.is_toolbox) {
             context.instructions += &format!("\n{FROM_PYTHON}");
         }
         let browsable =
@@ -144,7 +144,7 @@ fn shares<'a>(
 ) -> Vec<Share<'a>> {
     let offerable = |(chosen, catalogue): (&'a Chosen, &'a Arc<Catalogue>)| {
         let allowed = catalogue.tools.iter().filter(|tool| chosen.allows(&tool.name));
-        (allowed.filter_map(|tool| Some((tool.for_model(&chosen.identity.name)?, &tool.name))), Share::new())
+        (allowed.filter_map(|tool| Some((tool.for_model(&chosen.identity)?, &tool.name))), Share::new())
     };
     let (mut servers, mut bytes): (Vec<_>, _) = (servers.map(offerable).collect(), 0);
     for _ in 0..MOST_TOOLS {

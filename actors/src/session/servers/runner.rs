@@ -6,29 +6,32 @@ use serde_json::{Value, json};
 
 use super::wish::Task as Errand;
 use super::{Chosen, Member, Standing};
+use crate::Error;
 use crate::kernel::{self, CellResult};
-use crate::mcp::{self, CallId, Outcome, Server, rpc};
+use crate::mcp::{self, Calling, Outcome, Server, rpc};
 use crate::model::Image;
-use crate::runtime::{Entities, Reporter, Task};
+use crate::runtime::{Entities, Reporter, Task, unless_passing};
+use crate::services::Services;
 use crate::session::runner::SessionRunner;
 use crate::session::{Command, Open, Session};
-use crate::{Error, ErrorKind};
 
+const GONE: &str = "the server is gone";
 /// How long a turn waits for a listing that a server has said is needed.
 const CHANGE_PATIENCE: Duration = Duration::from_secs(2);
 
-/// Returns the position that makes it durable. A server whose actor has failed says so when it is asked.
+/// The toolbox is joined by its first call. Returns the position that makes it durable. A server whose actor has failed says so when it is asked.
 pub async fn join(servers: &Entities<Server>, session: &str, members: &[Member], begins_turn: bool) -> u64 {
-    let joins = members.iter().map(|member| {
+    let joins = members.iter().filter(|member| !member.chosen.identity.is_toolbox).map(|member| {
         servers.tell(&member.chosen.id, mcp::Command::Join { claim: member.claim(session), begins_turn })
     });
     futures::future::join_all(joins).await.into_iter().flatten().map(|told| told.position).max().unwrap_or(0)
 }
 
-/// Each server's standing. One that was never seen is waited for as long as `patience` says.
+/// Each server's standing, the toolbox's first. One that was never seen is waited for as long as `patience` says.
 pub async fn gather(
     servers: &Entities<Server>,
-    members: Vec<Member>,
+    services: &Services,
+    mut chosen: Vec<Chosen>,
     patience: impl Fn(&Chosen) -> Duration,
 ) -> Vec<(Chosen, Standing)> {
     let standing =
@@ -52,8 +55,12 @@ pub async fn gather(
                 Err("it is still starting, and joins a later turn once it is ready".into())
             }))
         };
-    let each = members.into_iter().map(async |Member { chosen, .. }| {
-        let standing = standing(&chosen).await.unwrap_or_else(|error| Err(error.to_string()));
+    chosen.sort_by_key(|chosen| !chosen.identity.is_toolbox);
+    let each = chosen.into_iter().map(async |chosen| {
+        let standing = match services.toolbox.as_ref().filter(|_| chosen.identity.is_toolbox) {
+            Some(toolbox) => Ok(toolbox.catalogue.clone()),
+            None => standing(&chosen).await.unwrap_or_else(|error| Err(error.to_string())),
+        };
         (chosen, standing)
     });
     futures::future::join_all(each).await
@@ -67,16 +74,23 @@ impl SessionRunner {
         cancel: bool,
         reporter: Reporter<Session>,
     ) -> Task {
-        let command = open.server_command(&self.id, call, cancel);
+        let calling = self.calling(open, call, cancel);
         self.clone().beating(async move {
-            let server = command.as_ref().map(|(server, _)| server.clone());
-            let outcome = self.outcome(call, command).await?;
+            let Some(calling) = calling else {
+                let result = CellResult::not_run(GONE);
+                return reporter.report(Command::CallFinished { call, result }).await.map(drop);
+            };
+            let outcome = calling.outcome().await?;
             let mut rendered = outcome.rendered();
-            // Two of the three protocols have no other way to say so.
-            if outcome.result().is_ok() && rendered.error.is_some() {
-                rendered.text += "\n[The tool reports that it failed.]";
-            }
-            let text = kernel::bounded(rendered.text, &self.services.home.output_file(&self.id, call));
+            let text = if calling.is_toolbox {
+                calling.partial_output(&outcome) + &rendered.text
+            } else {
+                // Two of the three protocols have no other way to say so.
+                if outcome.result().is_ok() && rendered.error.is_some() {
+                    rendered.text += "\n[The tool reports that it failed.]";
+                }
+                kernel::bounded(rendered.text, &self.services.home.output_file(&self.id, call))
+            };
             let mut result = CellResult { text, images: Vec::new(), error: rendered.error };
             for (media_type, bytes) in rendered.images {
                 result.images.push(Image {
@@ -84,7 +98,7 @@ impl SessionRunner {
                     blob: reporter.journal.append_blob(bytes).await?,
                 });
             }
-            self.record(Command::CallFinished { call, result }, server, call, reporter).await
+            calling.record(async move { reporter.report(Command::CallFinished { call, result }).await }).await
         })
     }
 
@@ -95,21 +109,26 @@ impl SessionRunner {
         cancel: bool,
         reporter: Reporter<Session>,
     ) -> Task {
-        let (command, accepted) =
-            (open.server_command(&self.id, errand, cancel), open.servers.errands.get(errand).cloned());
-        let members = open.servers.enabled();
+        let (calling, accepted) =
+            (self.calling(open, errand, cancel), open.servers.errands.get(errand).cloned());
+        let members = if calling.is_none() { open.servers.choice().servers } else { Vec::new() };
         Box::pin(async move {
             let Some(accepted) = accepted else { return Ok(()) };
-            let server = command.as_ref().map(|(server, _)| server.clone());
-            let outcome = match accepted.task {
-                Ok(Errand::Call(_)) => self.outcome(errand, command).await?,
-                Ok(Errand::ListTools) if cancel => Outcome::NotRun("it was cancelled".into()),
-                Ok(Errand::ListTools) => self.list_tools(members).await,
-                Err(mistake) => Outcome::NotRun(mistake),
+            let outcome = match (&calling, accepted.task) {
+                (Some(calling), _) => calling.outcome().await?,
+                (None, Ok(Errand::Call(_))) => Outcome::NotRun(GONE.into()),
+                (None, Ok(Errand::ListTools)) if cancel => Outcome::NotRun("it was cancelled".into()),
+                (None, Ok(Errand::ListTools)) => self.list_tools(members).await,
+                (None, Err(mistake)) => Outcome::NotRun(mistake),
             };
             let answer = kernel::Command::Answer { ask: accepted.ask, answer: outcome.for_python().into() };
             unless_passing(self.kernels.tell(&self.id, answer).await)?.ok();
-            self.record(Command::ErrandEnded { errand }, server, errand, reporter).await
+            let report =
+                async move { reporter.report(Command::ErrandEnded { errand, error: outcome.error() }).await };
+            match calling {
+                Some(calling) => calling.record(report).await,
+                None => report.await.map(drop),
+            }
         })
     }
 
@@ -150,45 +169,17 @@ impl SessionRunner {
         .map(drop)
     }
 
-    async fn outcome(&self, number: u64, command: Option<(String, mcp::Command)>) -> Result<Outcome, Error> {
-        let Some((server, command)) = command else {
-            return Ok(Outcome::NotRun("the server is gone".into()));
-        };
-        let call = CallId { caller: self.id.clone(), number };
-        let finished = async {
-            self.servers.tell(&server, command).await?;
-            self.servers.until(&server, move |server| server.outcome_of(&call).cloned()).await
-        };
-        Ok(unless_passing(finished.await)?
-            .map_or_else(|error| Outcome::Unknown(error.to_string()), |(outcome, _)| outcome))
+    fn calling(&self, open: &Open, number: u64, cancel: bool) -> Option<Calling> {
+        Calling::new(&self.servers, &self.services, open.server_command(&self.id, number, cancel)?)
     }
 
-    /// The report ends this task, so another lets the server forget the outcome.
-    async fn record(
-        self,
-        report: Command,
-        server: Option<String>,
-        number: u64,
-        reporter: Reporter<Session>,
-    ) -> Result<(), Error> {
-        let recorded = tokio::spawn(async move {
-            reporter.report(report).await?;
-            if let Some(server) = server {
-                let call = CallId { caller: self.id.clone(), number };
-                let _ = self.servers.tell(&server, mcp::Command::Recorded { call }).await;
-            }
-            Ok(())
-        });
-        recorded.await.unwrap_or_else(|_| Err(Error::unavailable()))
-    }
-
-    async fn list_tools(&self, members: Vec<Member>) -> Outcome {
-        let wakes = members.iter().map(|member| self.servers.tell(&member.chosen.id, mcp::Command::Wake));
+    async fn list_tools(&self, mut chosen: Vec<Chosen>) -> Outcome {
+        chosen.retain(|chosen| !chosen.identity.is_toolbox);
+        let wakes = chosen.iter().map(|chosen| self.servers.tell(&chosen.id, mcp::Command::Wake));
         futures::future::join_all(wakes).await;
-        let mut tools = Vec::new();
-        for (chosen, standing) in
-            gather(&self.servers, members, |chosen| Duration::from_millis(chosen.startup_timeout_ms)).await
-        {
+        let (mut tools, patience) =
+            (Vec::new(), |chosen: &Chosen| Duration::from_millis(chosen.startup_timeout_ms));
+        for (chosen, standing) in gather(&self.servers, &self.services, chosen, patience).await {
             for tool in
                 standing.iter().flat_map(|known| &known.tools).filter(|tool| chosen.allows(&tool.name))
             {
@@ -200,13 +191,5 @@ impl SessionRunner {
             }
         }
         Outcome::Result(Value::from(tools).to_string().into())
-    }
-}
-
-/// An error that a reload of the tree mends is passed up. Any other is the caller's to put into words.
-fn unless_passing<T>(answer: Result<T, Error>) -> Result<Result<T, Error>, Error> {
-    match answer {
-        Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Storage) => Err(error),
-        answer => Ok(answer),
     }
 }

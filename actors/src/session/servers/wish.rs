@@ -4,14 +4,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Member, Servers};
-use crate::mcp::{Request, rpc};
+use crate::mcp::{Request, TOOLBOX, rpc};
 use crate::model::arguments_object;
 
 #[derive(Debug, Deserialize)]
 pub struct Wish {
     action: Verb,
     server: Option<String>,
-    /// With no `server`, it is `server/name`.
+    /// With no `server`, it is `server/name` or one of the toolbox's.
     name: Option<String>,
     uri: Option<String>,
     cursor: Option<String>,
@@ -35,6 +35,8 @@ pub struct ServerCall {
     /// Its id.
     pub server: String,
     pub request: Request,
+    /// Its result is the session's plan.
+    pub is_planning: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,13 +92,18 @@ impl Servers {
             Verb::GetPrompt => {
                 ("prompts/get", json!({"name": needed(name, "name")?, "arguments": arguments}))
             }
-            Verb::ReadResource => ("resources/read", json!({"uri": needed(wish.uri.as_deref(), "uri")?})),
+            Verb::ReadResource => (rpc::READ_RESOURCE, json!({"uri": needed(wish.uri.as_deref(), "uri")?})),
             Verb::ListTools => ("tools/list", page),
             Verb::ListResources => ("resources/list", page),
             Verb::ListTemplates => ("resources/templates/list", page),
             Verb::ListPrompts => ("prompts/list", page),
         };
-        Ok(ServerCall { server: member.chosen.id.clone(), request: Request::new(method, &params) })
+        let is_planning = member.chosen.identity.is_toolbox && name == Some("workflow");
+        Ok(ServerCall {
+            server: member.chosen.id.clone(),
+            request: Request::new(method, &params),
+            is_planning,
+        })
     }
 
     /// A server's name may hold slashes too, so the longest that fits is meant.
@@ -112,11 +119,22 @@ impl Servers {
         let enabled = || self.members.values().filter(|member| !member.is_leaving);
         let fitting =
             enabled().filter_map(|member| Some((member, rest_after(&member.chosen.identity.name)?)));
-        fitting.max_by_key(|(member, _)| member.chosen.identity.name.len()).ok_or_else(|| {
+        let toolbox = || {
+            enabled().find(|member| {
+                server.is_none()
+                    && member.chosen.identity.is_toolbox
+                    && name.is_some_and(|tool| member.chosen.allows(tool))
+            })
+        };
+        let found = fitting.max_by_key(|(member, _)| member.chosen.identity.name.len());
+        found.or_else(|| Some((toolbox()?, name))).ok_or_else(|| {
             if let Some((own, why)) = self.unusable.iter().find(|(own, _)| rest_after(own).is_some()) {
                 return format!("the MCP server {own} may not run: {why}");
             }
-            let names: Vec<_> = enabled().map(|member| member.chosen.identity.name.as_str()).collect();
+            let names: Vec<_> = enabled()
+                .map(|member| member.chosen.identity.name.as_str())
+                .filter(|name| *name != TOOLBOX)
+                .collect();
             let known = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
             match server {
                 Some(server) => format!("the session has no MCP server {server:.80?}; it has {known}"),

@@ -1,19 +1,18 @@
-//! What a session remembers of its inputs. Old ones are only in the index, so its state does not grow with age.
+//! The ids that an entity has accepted from outside. Old ones are only in the index, so its state does not grow with age.
 
 use std::collections::BTreeMap;
 
 use relume_journal::BlobId;
 use serde::{Deserialize, Serialize};
 
-use super::Input;
-use crate::runtime::index;
+use super::index;
 use crate::{Error, ErrorKind};
 
-/// Past this many, the ended inputs are forgotten all at once.
+/// Past this many, the ended ones are forgotten all at once.
 const MOST_REMEMBERED: usize = 512;
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Inputs {
+pub struct Ledger {
     recent: BTreeMap<String, Accepted>,
     /// The event at which some were last forgotten, or 0. Whoever looked in the archive before it must look again.
     pub forgot_at: u64,
@@ -27,24 +26,24 @@ pub struct Accepted {
     pub ended_seq: Option<u64>,
 }
 
-impl Inputs {
+impl Ledger {
     pub fn get(&self, id: &str) -> Option<&Accepted> {
         self.recent.get(id)
     }
 
-    pub fn accept(&mut self, id: String, input: &Input, seq: u64) {
+    pub fn accept(&mut self, id: String, digest: BlobId, seq: u64) {
         if self.recent.len() >= MOST_REMEMBERED {
             self.recent.retain(|_, accepted| accepted.ended_seq.is_none());
             self.forgot_at = seq;
         }
-        self.recent.insert(id, Accepted { seq, digest: digest(input), ended_seq: None });
+        self.recent.insert(id, Accepted { seq, digest, ended_seq: None });
     }
 
     pub fn end(&mut self, id: &str, seq: u64) {
         self.recent.get_mut(id).into_iter().for_each(|accepted| accepted.ended_seq = Some(seq));
     }
 
-    /// The archive's entries for inputs that end at the event `seq`.
+    /// The archive's entries for those that end at the event `seq`.
     pub fn archive(&self, ids: &[String], seq: u64, created_seq: u64) -> Result<index::Entries, Error> {
         let ended = ids
             .iter()
@@ -56,24 +55,15 @@ impl Inputs {
 }
 
 impl Accepted {
-    /// With the number of the session's first event, since its name may be used again.
+    /// With the number of a session's first event, since its name may be used again.
     pub fn key(created_seq: u64, id: &str) -> String {
         format!("{created_seq}/{id}")
     }
 
-    pub fn check_is_repeat(&self, id: &str, input: &Input) -> Result<(), Error> {
-        match self.digest == digest(input) {
+    pub fn check_is_repeat(&self, noun: &str, id: &str, digest: BlobId) -> Result<(), Error> {
+        match self.digest == digest {
             true => Ok(()),
-            false => Err(Error::new(ErrorKind::Conflict, format!("input {id} exists, with other content"))),
+            false => Err(Error::new(ErrorKind::Conflict, format!("{noun} {id} exists, with other content"))),
         }
     }
-}
-
-fn digest(input: &Input) -> BlobId {
-    let (head, text) = match input {
-        Input::Message { text, steer } => (format!("message {steer}"), text),
-        Input::Cell { code, timeout_ms } => (format!("cell {}", timeout_ms.unwrap_or_default()), code),
-        Input::Tool { name, arguments } => (format!("tool {name:?}"), arguments),
-    };
-    BlobId::of(format!("{head}\n{text}").as_bytes())
 }

@@ -1,0 +1,56 @@
+//! The toolbox: a stdio server that each session has for itself, and that starts at its first call.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::{Catalogue, Identity, McpServer, Peer};
+use crate::keeper::Launch;
+use crate::services::Services;
+use crate::{Secret, Settings, kernel};
+
+/// The toolbox's name among the MCP servers.
+pub const TOOLBOX: &str = "relume-toolbox";
+/// It times its commands itself, for up to a week.
+const CALL_TIMEOUT: Duration = Duration::from_secs(8 * 86_400);
+
+pub struct Toolbox {
+    program: PathBuf,
+    /// As the host declared it, so that its tools are offered with no process.
+    pub catalogue: Arc<Catalogue>,
+    version: String,
+}
+
+impl Toolbox {
+    pub fn new(program: PathBuf, tools: &[Value]) -> Self {
+        let catalogue = Catalogue::new(Peer::default(), tools.iter().cloned(), std::iter::empty(), false);
+        let digest = blake3::hash(Value::from(tools).to_string().as_bytes());
+        Self {
+            program,
+            catalogue: catalogue.into(),
+            version: format!("{} {digest}", env!("CARGO_PKG_VERSION")),
+        }
+    }
+
+    pub fn server(&self, settings: &Settings) -> McpServer {
+        let ignoring = (!settings.respects_gitignore).then_some("--no-gitignore");
+        let program = self.program.to_string_lossy().replace("${", "$${");
+        let mut server = McpServer::stdio(&program, ["toolbox", "--supervised"].into_iter().chain(ignoring));
+        // For the fingerprint alone, so that an upgrade replaces the process.
+        server.env.insert("VERSION".into(), Secret::text(&self.version));
+        (server.is_toolbox, server.per_session, server.probes) = (true, true, false);
+        (server.enabled_tools, server.call_timeout) = (Some(settings.toolbox_tools.clone()), CALL_TIMEOUT);
+        server
+    }
+}
+
+/// Unlike other servers it gets the variables that a kernel gets, and its owner's folder for output.
+pub fn complete(launch: &mut Launch, identity: &Identity, services: &Services) {
+    let (owner, workspace) =
+        (identity.session.as_deref().unwrap_or_default(), Path::new(&identity.workspace));
+    launch.environment =
+        kernel::variables(&services.settings_or_default(), workspace, &services.environment_of(owner));
+    launch.arguments.extend(["--state".into(), services.home.output_folder(owner).into()]);
+}

@@ -1,0 +1,56 @@
+//! Each Python file in plugins/ is an MCP server, run by a host that the binary holds.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use relume_actors::{McpServer, Secret, Settings};
+
+use crate::home::Home;
+
+/// Before a plugin's name, in its server's.
+pub const PREFIX: &str = "plugin-";
+/// The workspace is taken off the path first, or its files could stand in for the standard library's.
+const BOOT: &str =
+    "import os, sys; del sys.path[:sys.path[0] == '']; exec(os.environ.pop('RELUME_PLUGIN_BOOT'))";
+const SOURCES: [(&str, &str); 3] = [
+    ("RELUME_PLUGIN_BOOT", include_str!("boot.py")),
+    ("RELUME_PLUGIN_TYPES", include_str!("relume_plugin_types.py")),
+    ("RELUME_PLUGIN_HOST", include_str!("relume_plugin_host.py")),
+];
+
+/// By name, in order. A file whose name starts with `_` is for the others to import.
+pub fn files(home: &Home) -> Vec<(String, PathBuf)> {
+    let entries = std::fs::read_dir(home.file("plugins")).into_iter().flatten().flatten();
+    let named = entries.filter_map(|entry| {
+        Some((entry.file_name().to_string_lossy().strip_suffix(".py")?.to_owned(), entry.path()))
+    });
+    let mut files: Vec<_> = named.filter(|(name, _)| !name.starts_with(['_', '.'])).collect();
+    files.sort();
+    files
+}
+
+pub fn add_servers(home: &Home, settings: &mut Settings) {
+    for (name, file) in files(home) {
+        let server = server_of(&file, settings.python.as_deref());
+        settings.mcp_servers.insert(format!("{PREFIX}{name}"), server);
+    }
+}
+
+fn server_of(file: &Path, python: Option<&Path>) -> McpServer {
+    let (Some(path), Some(metadata)) =
+        (file.to_str(), file.metadata().ok().filter(std::fs::Metadata::is_file))
+    else {
+        return McpServer::unusable(format!("{} is not a file with a name in UTF-8", file.display()));
+    };
+    let literal = |text: &str| text.replace("${", "$${");
+    // A relative one would be sought in each workspace.
+    let python = python.filter(|python| python.is_absolute() || python.components().count() == 1);
+    let python = literal(python.and_then(Path::to_str).unwrap_or("python3"));
+    // Only so that a changed file is a changed definition.
+    let version =
+        format!("{}-{}.{}-{}", metadata.len(), metadata.ctime(), metadata.ctime_nsec(), metadata.ino());
+    let mut server = McpServer::stdio(&python, ["-B", "-c", BOOT, &literal(path), &version]);
+    server.env.extend(SOURCES.map(|(name, source)| (name.to_owned(), Secret::text(&literal(source)))));
+    server.probes = false;
+    server
+}

@@ -1,0 +1,148 @@
+"""Serves one plugin's functions as an MCP server on stdio."""
+
+from __future__ import annotations
+
+import importlib.util
+import inspect
+import json
+import os
+import sys
+import threading
+import traceback
+import types
+from collections.abc import Callable, Coroutine
+from concurrent.futures import CancelledError, Future
+from typing import TYPE_CHECKING, Any
+
+from relume_plugin_types import Mistake, Shape, of_function, plain
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+Function = Callable[..., Any]
+
+
+def main(path: str) -> None:
+    host = Host()
+    sys.modules["relume"] = module = types.ModuleType("relume")
+    vars(module)["tool"] = host.tool
+    sys.path.append(os.path.dirname(path))
+    try:
+        spec = importlib.util.spec_from_file_location("relume_plugin", path)
+        assert spec and spec.loader
+        sys.modules[spec.name] = plugin = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(plugin)
+    except Exception as error:
+        sys.exit(described(error))
+    if not host.tools:
+        sys.exit(f"{path} has no function marked with @tool, which `from relume import tool` gives")
+    host.serve()
+
+
+class Host:
+    def __init__(self) -> None:
+        # The plugin's own stdin is empty, and what it prints goes to the log.
+        self.incoming, self.outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        sys.stdout = sys.stderr
+        self.tools: dict[str, tuple[Function, Shape, str]] = {}
+        self.awaited: dict[object, Future[Any]] = {}
+        self.loop: AbstractEventLoop | None = None
+        self.lock = threading.Lock()
+
+    def tool(self, function: Function | None = None, *, name: str = "", description: str = "") -> Function:
+        if function is None:
+            return lambda function: self.tool(function, name=name, description=description)
+        name = name or function.__name__
+        if name in self.tools:
+            raise ValueError(f"there are two tools named {name}")
+        try:
+            self.tools[name] = (
+                function,
+                of_function(function),
+                description or inspect.getdoc(function) or name,
+            )
+        except (TypeError, NameError) as error:
+            raise TypeError(f"{name} cannot be a tool: {error}") from None
+        return function
+
+    def serve(self) -> None:
+        for line in self.incoming:
+            message = json.loads(line)
+            method, params, number = message["method"], message.get("params", {}), message.get("id")
+            if method == "initialize":
+                info = {"name": "relume-plugin", "version": "1"}
+                self.send(
+                    number,
+                    {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": info},
+                )
+            elif method == "tools/list":
+                listed = [
+                    {"name": name, "description": description, "inputSchema": shape.schema}
+                    for name, (_, shape, description) in self.tools.items()
+                ]
+                self.send(number, {"tools": listed})
+            elif method == "tools/call":
+                threading.Thread(target=self.answer, args=(number, params), daemon=True).start()
+            elif method == "notifications/cancelled":
+                if awaited := self.awaited.get(params["requestId"]):
+                    awaited.cancel()
+            elif number is not None:
+                self.send(number, {"code": -32601, "message": "a plugin has only tools"}, "error")
+
+    def answer(self, number: object, params: dict[str, Any]) -> None:
+        try:
+            result = result_of(self.call(number, params["name"], params.get("arguments", {})))
+        except BaseException as error:
+            said = str(error) if isinstance(error, (Mistake, CancelledError)) else described(error)
+            result = {**result_of(said), "isError": True}
+        self.send(number, result)
+
+    def call(self, number: object, name: str, arguments: dict[str, Any]) -> Any:
+        if name not in self.tools:
+            raise Mistake(f"there is no tool {name:.80}; there are: {', '.join(self.tools)}")
+        function, shape, _ = self.tools[name]
+        value = function(**shape.read(arguments, ""))
+        return self.wait_for(number, value) if inspect.iscoroutine(value) else value
+
+    def wait_for(self, number: object, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        """On one loop for all calls, so that they can share clients and locks."""
+        import asyncio
+
+        async def exiting_only_the_call() -> Any:
+            try:
+                return await coroutine
+            except (SystemExit, KeyboardInterrupt) as error:
+                raise RuntimeError(repr(error)) from None
+
+        with self.lock:
+            if not self.loop:
+                self.loop = asyncio.new_event_loop()
+                threading.Thread(target=self.loop.run_forever, daemon=True).start()
+        self.awaited[number] = asyncio.run_coroutine_threadsafe(exiting_only_the_call(), self.loop)
+        try:
+            return self.awaited[number].result()
+        finally:
+            del self.awaited[number]
+
+    def send(self, number: object, value: dict[str, Any], key: str = "result") -> None:
+        line = json.dumps({"jsonrpc": "2.0", "id": number, key: value})
+        with self.lock:
+            print(line, file=self.outgoing, flush=True)
+
+
+def result_of(value: Any) -> dict[str, Any]:
+    if value is None or isinstance(value, str):
+        return {"content": [{"type": "text", "text": value or ""}]}
+    text = json.dumps(value, default=plain, ensure_ascii=False, allow_nan=False)
+    return {**result_of(text), **({"structuredContent": json.loads(text)} if text.startswith("{") else {})}
+
+
+def described(error: BaseException) -> str:
+    """What went wrong, since a listing shows one line, and then where in the plugin."""
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")
+    ]
+    said = f"{type(error).__name__}: {error}"
+    return "\n".join([said, "".join(traceback.format_list(frames[-10:]))]).rstrip()

@@ -1,0 +1,156 @@
+"""From a type annotation to its JSON Schema, and from JSON to a value of that type."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import inspect
+import json
+import pathlib
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
+MAX_DEPTH = 8
+
+
+class Mistake(Exception):
+    """An argument does not fit."""
+
+
+class Shape(NamedTuple):
+    schema: dict[str, Any]
+    # Takes a value and the name of its place.
+    read: Callable[[Any, str], Any]
+
+
+def of_function(function: Callable[..., Any]) -> Shape:
+    """Its `read` gives the keyword arguments."""
+    hints = typing.get_type_hints(function, include_extras=True)
+    parameters = inspect.signature(function).parameters
+    for name, parameter in parameters.items():
+        if name not in hints:
+            raise TypeError(f"the parameter {name} has no type")
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise TypeError(f"the parameter {name} cannot be given by its name")
+    required = [name for name, parameter in parameters.items() if parameter.default is parameter.empty]
+    return record({name: hints[name] for name in parameters}, required, dict, 0)
+
+
+def shape_of(hint: Any, depth: int) -> Shape:
+    origin, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if depth > MAX_DEPTH:
+        raise TypeError(f"types may be nested {MAX_DEPTH} deep")
+    if origin is typing.Annotated:
+        inner = shape_of(parts[0], depth)
+        description = " ".join(part for part in parts[1:] if isinstance(part, str))
+        return Shape({**inner.schema, "description": description}, inner.read) if description else inner
+    if hint is Any or hint is object:
+        return Shape({}, lambda value, _: value)
+    if origin in (typing.Union, getattr(types, "UnionType", typing.Union)):
+        return either([shape_of(part, depth + 1) for part in parts])
+    if origin is typing.Literal:
+        return choice([(part, part) for part in parts])
+    if origin in (list, Sequence):
+        return sequence(shape_of(parts[0] if parts else Any, depth + 1))
+    if origin in (dict, Mapping) and parts[:1] in ((), (str,)):
+        return mapping(shape_of(parts[1] if parts else Any, depth + 1))
+    if hint in SCALARS:
+        return scalar(hint)
+    if hint is pathlib.Path:
+        return Shape({"type": "string"}, lambda value, place: pathlib.Path(scalar(str).read(value, place)))
+    if isinstance(hint, enum.EnumMeta):
+        return choice([(member.value, member) for member in typing.cast("list[enum.Enum]", hint)])
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        fields = [field for field in dataclasses.fields(hint) if field.init]
+        needed = [field.name for field in fields if field.default is field.default_factory]
+        hints = typing.get_type_hints(hint, include_extras=True)
+        return record({field.name: hints[field.name] for field in fields}, needed, hint, depth + 1)
+    if hasattr(hint, "__required_keys__"):
+        return record(typing.get_type_hints(hint), sorted(hint.__required_keys__), dict, depth + 1)
+    raise TypeError(f"{hint!r} has no form in JSON")
+
+
+def check(fits: bool, place: str, wanted: str) -> None:
+    if not fits:
+        raise Mistake(
+            f'the argument "{place}" must be {wanted}' if place else "the arguments must be an object"
+        )
+
+
+def scalar(kind: type) -> Shape:
+    def read(value: Any, place: str) -> Any:
+        is_whole = type(value) is float and value.is_integer()
+        if (kind is float and type(value) is int) or (kind is int and is_whole):
+            return kind(value)
+        check(type(value) is kind, place, f"of type {SCALARS[kind]}")
+        return value
+
+    return Shape({"type": SCALARS[kind]}, read)
+
+
+def choice(options: list[tuple[Any, Any]]) -> Shape:
+    def read(value: Any, place: str) -> Any:
+        meant = [meaning for given, meaning in options if given == value and type(given) is type(value)]
+        check(bool(meant), place, f"one of {listed}")
+        return meant[0]
+
+    values = [given for given, _ in options]
+    listed, kinds = json.dumps(values), {SCALARS[type(value)] for value in values}
+    return Shape({"enum": values, **({"type": kinds.pop()} if len(kinds) == 1 else {})}, read)
+
+
+def either(shapes: list[Shape]) -> Shape:
+    def read(value: Any, place: str) -> Any:
+        mistakes = []
+        for shape in shapes:
+            try:
+                return shape.read(value, place)
+            except Mistake as mistake:
+                mistakes.append(str(mistake))
+        raise Mistake(", or ".join(mistakes))
+
+    return Shape({"anyOf": [shape.schema for shape in shapes]}, read)
+
+
+def sequence(item: Shape) -> Shape:
+    def read(value: Any, place: str) -> Any:
+        check(isinstance(value, list), place, "of type array")
+        return [item.read(each, f"{place}[{index}]") for index, each in enumerate(value)]
+
+    return Shape({"type": "array", "items": item.schema}, read)
+
+
+def mapping(item: Shape) -> Shape:
+    def read(value: Any, place: str) -> Any:
+        check(isinstance(value, dict), place, "of type object")
+        return {key: item.read(each, f"{place}.{key}") for key, each in value.items()}
+
+    return Shape({"type": "object", "additionalProperties": item.schema}, read)
+
+
+def record(hints: dict[str, Any], required: list[str], make: Callable[..., Any], depth: int) -> Shape:
+    def read(value: Any, place: str) -> Any:
+        check(isinstance(value, dict), place, "of type object")
+        prefix = f"{place}." if place else ""
+        for name in [*value, *required]:
+            if name not in fields:
+                raise Mistake(f'there is no argument "{prefix}{name:.80}"; there are: {", ".join(fields)}')
+            if name not in value:
+                raise Mistake(f'the argument "{prefix}{name}" is required')
+        return make(**{name: fields[name].read(each, prefix + name) for name, each in value.items()})
+
+    fields = {name: shape_of(hint, depth) for name, hint in hints.items()}
+    properties = {name: field.schema for name, field in fields.items()}
+    return Shape({"type": "object", "properties": properties, "required": required}, read)
+
+
+def plain(value: Any) -> Any:
+    """What `json.dumps` should write for a value that it does not know."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.asdict(value)
+    if isinstance(value, (set, frozenset)):
+        return list(value)
+    return value.value if isinstance(value, enum.Enum) else str(value)

@@ -1,0 +1,77 @@
+//! Routes about plugins.
+
+use std::collections::BTreeSet;
+
+use axum::extract::State;
+use axum::{Extension, Json};
+use futures::future::try_join_all;
+use relume_actors::{Page, ServerInfo, ServerState, ToolInfo};
+use serde::Serialize;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::{App, Caller, Problem};
+use crate::config::Role;
+use crate::plugins::{self, PREFIX};
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(list_plugins)).routes(routes!(reload_plugins))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Plugin {
+    name: String,
+    file: String,
+    /// Its name among the MCP servers.
+    server: String,
+    state: ServerState,
+    /// Why it is broken, if it is.
+    error: Option<String>,
+    tools: Vec<ToolInfo>,
+}
+
+/// The plugins, each with its tools or its error. They are started to learn those, except for an observer.
+#[utoipa::path(get, path = "/plugins", responses((status = 200, body = Page<Plugin>), Problem))]
+async fn list_plugins(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+) -> Result<Json<Page<Plugin>>, Problem> {
+    let known = if caller.role == Role::Observer { Some(all_servers(&app).await?) } else { None };
+    let describe = async |(name, file): (String, std::path::PathBuf)| {
+        let server = format!("{PREFIX}{name}");
+        let ServerInfo { state, error, tools, .. } = match &known {
+            Some(known) => known.iter().find(|info| info.name == server).cloned().unwrap_or_default(),
+            None => app.tree.start_server(&server).await?,
+        };
+        let tools = if error.is_some() { Vec::new() } else { tools };
+        Ok::<_, Problem>(Plugin { name, file: file.display().to_string(), server, state, error, tools })
+    };
+    Ok(Json(Page {
+        items: try_join_all(plugins::files(&app.home).into_iter().map(describe)).await?,
+        next: None,
+    }))
+}
+
+/// Gives each plugin a new process once no call is with it, drops those that are gone, and lists them.
+#[utoipa::path(post, path = "/plugins/reload", responses((status = 200, body = Page<Plugin>), Problem))]
+async fn reload_plugins(
+    State(app): State<App>,
+    caller: Extension<Caller>,
+) -> Result<Json<Page<Plugin>>, Problem> {
+    let names: BTreeSet<_> = all_servers(&app).await?.into_iter().map(|server| server.name).collect();
+    for name in names.iter().filter(|name| name.starts_with(PREFIX)) {
+        app.tree.restart_servers(name).await?;
+    }
+    list_plugins(State(app), caller).await
+}
+
+async fn all_servers(app: &App) -> Result<Vec<ServerInfo>, Problem> {
+    let mut all = app.tree.servers(None, None).await?;
+    while let Some(after) = all.next {
+        let page = app.tree.servers(None, Some(&after)).await?;
+        all.items.extend(page.items);
+        all.next = page.next;
+    }
+    Ok(all.items)
+}

@@ -1,0 +1,50 @@
+//! What each role may do. A route that is not named here is for admins alone.
+
+use crate::config::Role;
+
+const OPEN: &[&str] = &["GET /health", "POST /oauth/token"];
+const OBSERVER: &[&str] = &[
+    "GET /audits",
+    "GET /journal",
+    "GET /metrics",
+    "GET /openapi.json",
+    "GET /plugins",
+    "GET /servers",
+    "GET /sessions",
+    "GET /sessions/{id}",
+    "GET /sessions/{id}/catalog",
+    "GET /sessions/{id}/configuration",
+    "GET /sessions/{id}/events",
+    "GET /sessions/{id}/history",
+    "GET /sessions/{id}/inputs/{input}",
+    "GET /tasks/{id}",
+    "GET /tools",
+    "GET /ws/events",
+];
+const DEVELOPER: &[&str] = &[
+    "PUT /sessions/{id}",
+    "DELETE /sessions/{id}",
+    "PATCH /sessions/{id}/configuration",
+    "PUT /sessions/{id}/environment",
+    "PUT /sessions/{id}/inputs/{input}",
+    "POST /sessions/{id}/interrupt",
+    "PUT /sessions/{id}/questions/{question}",
+    "POST /sessions/{id}/reload",
+    "POST /sessions/{id}/resume",
+    "PUT /tasks/{id}",
+    "DELETE /tasks/{id}",
+    "POST /tools/{name}/invoke",
+    "GET /mcp",
+    "POST /mcp",
+    "DELETE /mcp",
+];
+
+/// The least role that a route needs, or `None` if it needs no token.
+pub fn needed_for(method: &str, route: &str) -> Option<Role> {
+    let method = if method == "HEAD" { "GET" } else { method };
+    let is_in = |table: &[&str]| table.iter().any(|entry| entry.split_once(' ') == Some((method, route)));
+    let named = [(OBSERVER, Role::Observer), (DEVELOPER, Role::Developer)]
+        .into_iter()
+        .find(|(table, _)| is_in(table));
+    (!is_in(OPEN)).then(|| named.map_or(Role::Admin, |(_, role)| role))
+}

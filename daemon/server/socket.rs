@@ -1,0 +1,92 @@
+//! `/ws/events`: the journal's events on a WebSocket. A slow client holds nothing up, since it reads from the journal.
+
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::extract::ws::rejection::WebSocketUpgradeRejection;
+use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
+use axum::http::StatusCode;
+use axum::response::Response;
+use futures::stream::SplitSink;
+use futures::{SinkExt, StreamExt};
+use relume_actors::Inspector;
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::extract::Query;
+use super::{App, Caller, Problem};
+
+const PAGE_ENTRIES: usize = 64;
+const SEND_DEADLINE: Duration = Duration::from_secs(30);
+/// A client has nothing to say but pings and its goodbye.
+const MAX_INCOMING_BYTES: usize = 4096;
+pub const MOST_SOCKETS: usize = 256;
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(follow_events))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct SocketQuery {
+    /// The position of the last event that the client has. By default, the journal's end.
+    after: Option<u64>,
+    /// Only this stream, or with a slash at its end all of this kind.
+    stream: Option<String>,
+}
+
+/// A WebSocket with one text message for each event, as /journal has it. It is closed when its token expires.
+#[utoipa::path(get, path = "/ws/events", params(SocketQuery), responses((status = 101), Problem))]
+async fn follow_events(
+    State(app): State<App>,
+    axum::Extension(caller): axum::Extension<Caller>,
+    Query(query): Query<SocketQuery>,
+    upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
+) -> Result<Response, Problem> {
+    let upgrade = upgrade.map_err(|rejection| Problem::invalid(rejection.body_text()))?;
+    let busy = |_| {
+        Problem::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "busy",
+            format!("{MOST_SOCKETS} sockets are open, which is the limit"),
+        )
+    };
+    let (permit, inspector) = (app.sockets.try_acquire_owned().map_err(busy)?, app.tree.inspector()?);
+    let after = query.after.unwrap_or_else(|| inspector.position());
+    Ok(upgrade.max_message_size(MAX_INCOMING_BYTES).max_frame_size(MAX_INCOMING_BYTES).on_upgrade(async move |socket| {
+        let (_permit, (mut outgoing, mut incoming)) = (permit, socket.split());
+        let (code, reason) = tokio::select! {
+            _ = send_events(&mut outgoing, &inspector, after, query.stream) => (close_code::RESTART, "connect again, after the last position"),
+            () = caller.expiry() => (close_code::POLICY, "the token has expired"),
+            () = async { while let Some(Ok(_)) = incoming.next().await {} } => return,
+        };
+        let goodbye = Message::Close(Some(CloseFrame { code, reason: reason.into() }));
+        let _ = tokio::time::timeout(SEND_DEADLINE, outgoing.send(goodbye)).await;
+    }))
+}
+
+async fn send_events(
+    socket: &mut SplitSink<WebSocket, Message>,
+    inspector: &Inspector,
+    mut after: u64,
+    stream: Option<String>,
+) -> anyhow::Result<()> {
+    let is_wanted = |own: &str| {
+        stream
+            .as_ref()
+            .is_none_or(|wanted| own == wanted || (wanted.ends_with('/') && own.starts_with(wanted)))
+    };
+    loop {
+        inspector.wait_beyond(after).await?;
+        for entry in inspector.entries(after, PAGE_ENTRIES)? {
+            after = entry.position;
+            if is_wanted(&entry.stream) {
+                tokio::time::timeout(SEND_DEADLINE, socket.send(serde_json::to_string(&entry)?.into()))
+                    .await??;
+            }
+        }
+        tokio::task::yield_now().await;
+    }
+}

@@ -1,0 +1,171 @@
+//! Sends turns, model requests and tool calls to an OTLP collector, with OpenTelemetry's GenAI conventions.
+//!
+//! A span is made from the journal when it ends, and its ids from the event that began it. So one that a
+//! restart came between is whole, and in its turn's trace. No prompt, argument or result is sent.
+
+use std::path::PathBuf;
+use std::time::{Duration, UNIX_EPOCH};
+
+use opentelemetry::trace::{SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceId};
+use opentelemetry::{InstrumentationScope, KeyValue};
+use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::trace::{SpanData, SpanExporter as _};
+use relume_actors::activity::{Activities, Activity, Kind};
+use relume_actors::{TokenUsage, Tree, TurnState};
+
+use crate::home::Home;
+
+/// Holds the position through which spans are sent.
+const CURSOR_FILE: &str = "spans.position";
+const DEFAULT_DELAY_MS: u64 = 1000;
+const RETRY_SECONDS: [u64; 4] = [1, 5, 15, 60];
+
+/// Does nothing unless the standard variables ask for OTLP. A mistake in them is logged, and stops nothing else.
+pub fn start(tree: &Tree, home: &Home, position: u64) {
+    let cursor = home.file(CURSOR_FILE);
+    match is_wanted().then(exporter) {
+        Some(Ok(exporter)) => {
+            let sent = std::fs::read_to_string(&cursor).ok().and_then(|text| text.trim().parse().ok());
+            let activities = Activities::after(sent.unwrap_or(position).min(position));
+            tokio::spawn(follow(tree.clone(), exporter, activities, cursor));
+        }
+        Some(Err(error)) => tracing::warn!(%error, "no spans are exported"),
+        None => _ = std::fs::remove_file(cursor),
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+fn is_wanted() -> bool {
+    let has_endpoint =
+        variable("OTEL_EXPORTER_OTLP_ENDPOINT").or(variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")).is_some();
+    let is_chosen = variable("OTEL_TRACES_EXPORTER")
+        .map_or(has_endpoint, |named| named.split(',').any(|name| name.trim() == "otlp"));
+    is_chosen && !variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"))
+}
+
+fn exporter() -> anyhow::Result<SpanExporter> {
+    let protocol = variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL").or(variable("OTEL_EXPORTER_OTLP_PROTOCOL"));
+    let protocol = match protocol.as_deref() {
+        None | Some("http/protobuf") => Protocol::HttpBinary,
+        Some("http/json") => Protocol::HttpJson,
+        Some(other) => anyhow::bail!("relume speaks OTLP as http/protobuf or http/json, and not as {other}"),
+    };
+    #[allow(deprecated)]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let mut exporter = SpanExporter::builder().with_http().with_protocol(protocol).build()?;
+    let is_named = variable("OTEL_SERVICE_NAME").is_some()
+        || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|all| all.contains("service.name="));
+    exporter.set_resource(
+        &Resource::builder()
+            .with_attributes((!is_named).then(|| KeyValue::new("service.name", "relume")))
+            .build(),
+    );
+    Ok(exporter)
+}
+
+async fn follow(tree: Tree, exporter: SpanExporter, mut activities: Activities, cursor: PathBuf) {
+    let delay =
+        variable("OTEL_BSP_SCHEDULE_DELAY").and_then(|ms| ms.parse().ok()).unwrap_or(DEFAULT_DELAY_MS);
+    let save = |position: u64| {
+        _ = std::fs::write(cursor.with_extension("new"), position.to_string())
+            .and_then(|()| std::fs::rename(cursor.with_extension("new"), &cursor))
+    };
+    save(activities.position);
+    loop {
+        let caught_up = async {
+            let inspector = tree.inspector()?;
+            inspector.wait_beyond(activities.position).await?;
+            tokio::time::sleep(Duration::from_millis(delay)).await;
+            while let Some(ended) = tokio::task::block_in_place(|| activities.read(&inspector))? {
+                export(&exporter, ended.into_iter().map(span_of).collect()).await;
+                save(activities.position);
+            }
+            Ok::<_, relume_actors::Error>(())
+        };
+        if let Err(error) = caught_up.await {
+            tracing::debug!(%error, "spans wait for the journal");
+            tokio::time::sleep(Duration::from_secs(5)).await;
+        }
+    }
+}
+
+async fn export(exporter: &SpanExporter, spans: Vec<SpanData>) {
+    let mut pauses = RETRY_SECONDS.into_iter();
+    while !spans.is_empty()
+        && let Err(error) = exporter.export(spans.clone()).await
+    {
+        let Some(seconds) = pauses.next() else {
+            return tracing::warn!(%error, count = spans.len(), "the collector did not take some spans, which are dropped");
+        };
+        tokio::time::sleep(Duration::from_secs(seconds)).await;
+    }
+}
+
+fn span_of(Activity { session, began, ended_ms, turn, state, kind, .. }: Activity) -> SpanData {
+    let hash = |purpose: &str, seq: u64, time_ms: u64| {
+        let hash = blake3::hash(format!("{purpose} {session:?} {seq} {time_ms}").as_bytes());
+        hash.as_bytes().first_chunk().copied().map_or(1, u128::from_be_bytes)
+    };
+    let span_id = |seq, time_ms| SpanId::from(hash("span", seq, time_ms) as u64);
+    let root = turn.unwrap_or(began);
+    let trace_id = TraceId::from(hash("trace", root.seq, root.time_ms));
+    let (operation, subject, span_kind, mut attributes) = match kind {
+        Kind::Turn { usage } => {
+            ("invoke_agent", ("gen_ai.agent.name", "relume".to_owned()), SpanKind::Internal, tokens(usage))
+        }
+        Kind::Request { provider, model, usage } => {
+            let attributes = [tokens(usage), vec![KeyValue::new("gen_ai.provider.name", provider)]].concat();
+            ("chat", ("gen_ai.request.model", model), SpanKind::Client, attributes)
+        }
+        Kind::Call(call) => {
+            let attributes = vec![
+                KeyValue::new("gen_ai.tool.call.id", call.id),
+                KeyValue::new("gen_ai.tool.type", "function"),
+            ];
+            ("execute_tool", ("gen_ai.tool.name", call.tool), SpanKind::Internal, attributes)
+        }
+    };
+    let name = format!("{operation} {}", subject.1).into();
+    attributes
+        .extend([KeyValue::new("gen_ai.operation.name", operation), KeyValue::new(subject.0, subject.1)]);
+    attributes.extend(session.clone().map(|session| KeyValue::new("gen_ai.conversation.id", session)));
+    let failure = (state != TurnState::Completed).then(|| format!("{state:?}").to_lowercase());
+    attributes.extend(failure.clone().map(|failure| KeyValue::new("error.type", failure)));
+    SpanData {
+        span_context: SpanContext::new(
+            trace_id,
+            span_id(began.seq, began.time_ms),
+            TraceFlags::SAMPLED,
+            false,
+            Default::default(),
+        ),
+        parent_span_id: if root == began { SpanId::INVALID } else { span_id(root.seq, root.time_ms) },
+        parent_span_is_remote: false,
+        span_kind,
+        name,
+        start_time: UNIX_EPOCH + Duration::from_millis(began.time_ms),
+        end_time: UNIX_EPOCH + Duration::from_millis(ended_ms),
+        attributes,
+        dropped_attributes_count: 0,
+        events: Default::default(),
+        links: Default::default(),
+        status: failure.map_or(Status::Unset, Status::error),
+        instrumentation_scope: InstrumentationScope::builder("relume")
+            .with_version(env!("CARGO_PKG_VERSION"))
+            .build(),
+    }
+}
+
+fn tokens(usage: TokenUsage) -> Vec<KeyValue> {
+    let counts = [
+        ("gen_ai.usage.input_tokens", usage.input_tokens),
+        ("gen_ai.usage.output_tokens", usage.output_tokens),
+        ("gen_ai.usage.cache_read.input_tokens", usage.cache_read_tokens),
+        ("gen_ai.usage.cache_creation.input_tokens", usage.cache_write_tokens),
+    ];
+    counts.map(|(name, count)| KeyValue::new(name, count as i64)).into()
+}

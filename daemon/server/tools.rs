@@ -1,0 +1,141 @@
+//! Routes that call tools with no session: at once, or as tasks.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::{Extension, Json};
+use relume_actors::{Invocation, Page, Task, ToolInfo};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::extract::{Body, Path, Query, WaitQuery, wait_of};
+use super::{App, Caller, Problem};
+use crate::config::Role;
+
+const PAGE_TOOLS: usize = 1000;
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(list_tools)).routes(routes!(invoke)).routes(routes!(
+        submit_task,
+        get_task,
+        cancel_task
+    ))
+}
+
+impl Caller {
+    pub fn invocation(
+        &self,
+        tool: String,
+        arguments: Map<String, Value>,
+        workspace: Option<PathBuf>,
+    ) -> Invocation {
+        let mut invocation = Invocation::new(tool, arguments);
+        (invocation.workspace, invocation.client) = (workspace, Some(self.name.clone()));
+        invocation
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct WorkspaceQuery {
+    /// An absolute path. By default, `workspace` in relume's home.
+    #[param(value_type = Option<String>)]
+    pub workspace: Option<PathBuf>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct ToolsQuery {
+    /// An absolute path. By default, `workspace` in relume's home.
+    #[param(value_type = Option<String>)]
+    workspace: Option<PathBuf>,
+    /// The `next` of the page before.
+    after: Option<usize>,
+}
+
+/// The tools of the toolbox, the plugins and the MCP servers. For an observer, no server is started to learn its tools.
+#[utoipa::path(get, path = "/tools", params(ToolsQuery), responses((status = 200, body = Page<ToolInfo>), Problem))]
+async fn list_tools(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+    Query(query): Query<ToolsQuery>,
+) -> Result<Json<Page<ToolInfo>>, Problem> {
+    let tools = app.tree.tools(query.workspace.as_deref(), caller.role > Role::Observer).await?;
+    let start = query.after.unwrap_or(0).min(tools.len());
+    let end = tools.len().min(start + PAGE_TOOLS);
+    Ok(Json(Page { items: tools[start..end].to_vec(), next: (end < tools.len()).then(|| end.to_string()) }))
+}
+
+/// Calls a tool, and answers with its MCP result. Closing the connection cancels the call.
+#[utoipa::path(
+    post, path = "/tools/{name}/invoke", params(("name" = String, Path), WorkspaceQuery), request_body = Object,
+    responses((status = 200, body = Object), Problem),
+)]
+async fn invoke(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+    Query(query): Query<WorkspaceQuery>,
+    Body(arguments): Body<Map<String, Value>>,
+) -> Result<Json<Option<Value>>, Problem> {
+    Ok(Json(app.tree.invoke(caller.invocation(name, arguments, query.workspace), drop).await?.result))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct TaskBody {
+    tool: String,
+    #[serde(default)]
+    #[schema(value_type = Object)]
+    arguments: Map<String, Value>,
+    /// An absolute path. By default, `workspace` in relume's home.
+    #[schema(value_type = Option<String>)]
+    workspace: Option<PathBuf>,
+}
+
+/// Queues a call. It is durable when this answers, and runs once.
+#[utoipa::path(
+    put, path = "/tasks/{id}", params(("id" = String, Path), WaitQuery), request_body = TaskBody,
+    responses((status = 202, body = Task), (status = 200, description = "It was there already", body = Task), Problem),
+)]
+async fn submit_task(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<String>,
+    Query(query): Query<WaitQuery>,
+    Body(body): Body<TaskBody>,
+) -> Result<(StatusCode, Json<Task>), Problem> {
+    let wait = wait_of(query.wait)?;
+    let is_new =
+        app.tree.submit_task(&id, caller.invocation(body.tool, body.arguments, body.workspace)).await?;
+    Ok((if is_new { StatusCode::ACCEPTED } else { StatusCode::OK }, task_after(&app, &id, wait).await?))
+}
+
+/// What has become of a task.
+#[utoipa::path(get, path = "/tasks/{id}", params(("id" = String, Path), WaitQuery), responses((status = 200, body = Task), Problem))]
+async fn get_task(
+    State(app): State<App>,
+    Path(id): Path<String>,
+    Query(query): Query<WaitQuery>,
+) -> Result<Json<Task>, Problem> {
+    task_after(&app, &id, wait_of(query.wait)?).await
+}
+
+/// Cancels a task, unless it has ended. It can still be read.
+#[utoipa::path(delete, path = "/tasks/{id}", params(("id" = String, Path)), responses((status = 200, body = Task), Problem))]
+async fn cancel_task(State(app): State<App>, Path(id): Path<String>) -> Result<Json<Task>, Problem> {
+    Ok(Json(app.tree.cancel_task(&id).await?))
+}
+
+async fn task_after(app: &App, id: &str, wait: Duration) -> Result<Json<Task>, Problem> {
+    match tokio::time::timeout(wait, app.tree.wait_for_task(id)).await {
+        Ok(task) => Ok(Json(task?)),
+        Err(_) => Ok(Json(app.tree.task(id).await?)),
+    }
+}

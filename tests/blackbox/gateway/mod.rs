@@ -1,0 +1,4 @@
+mod access;
+mod calls;
+mod plugins;
+mod watching;

@@ -1,0 +1,3 @@
+mod editor;
+mod others;
+mod shell;

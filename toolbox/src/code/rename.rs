@@ -1,0 +1,238 @@
+//! Renames a top-level Python function, and each name in its file that means that function.
+
+use std::ops::Range;
+
+use tree_sitter::Node;
+
+use super::{Language, MAX_DEPTH, children};
+
+const KEYWORDS: &str = "False None True and as assert async await break class continue def del elif else except finally \
+    for from global if import in is lambda nonlocal not or pass raise return try while with yield";
+const COMPREHENSIONS: [&str; 4] =
+    ["list_comprehension", "set_comprehension", "dictionary_comprehension", "generator_expression"];
+/// What may stand between a statement that binds and the names that it binds.
+const TARGETS: [&str; 13] = [
+    "pattern_list",
+    "tuple_pattern",
+    "list_pattern",
+    "list_splat_pattern",
+    "dictionary_splat_pattern",
+    "as_pattern_target",
+    "expression_list",
+    "parenthesized_expression",
+    "tuple",
+    "list",
+    "list_splat",
+    "delete_statement",
+    "splat_pattern",
+];
+const MODULE: usize = 0;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Use,
+    Bind,
+    Define,
+    Import,
+    Global,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Function,
+    Class,
+    Comprehension,
+}
+
+struct Names<'a> {
+    source: &'a str,
+    old: &'a str,
+    new: &'a str,
+    /// Each scope's kind and the one around it. The module is a function around itself.
+    scopes: Vec<(Kind, usize)>,
+    found: Vec<(Range<usize>, usize, Role)>,
+    refusal: Option<String>,
+}
+
+pub fn function(source: &str, old: &str, new: &str) -> Result<String, String> {
+    let is_name = new.starts_with(|first: char| first.is_alphabetic() || first == '_')
+        && new.chars().all(|character| character.is_alphanumeric() || character == '_');
+    // Inside a class, Python would rewrite such a name.
+    let is_mangled = |name: &str| name.starts_with("__") && !name.ends_with("__");
+    if !is_name || KEYWORDS.split_whitespace().any(|keyword| keyword == new) || is_mangled(new) {
+        return Err(
+            "the argument \"new_name\" is a Python name that is no keyword and does not start with __".into(),
+        );
+    }
+    let tree = Language::Python.parse(source)?;
+    if tree.root_node().has_error() {
+        return Err("the file has syntax errors, so its names cannot be told apart".into());
+    }
+    let mut names =
+        Names { source, old, new, scopes: vec![(Kind::Function, MODULE)], found: Vec::new(), refusal: None };
+    names.visit(tree.root_node(), MODULE, Role::Use, 0);
+    let mut renamed = source.to_owned();
+    for range in names.meaning_the_function()?.into_iter().rev() {
+        renamed.replace_range(range, new);
+    }
+    Ok(renamed)
+}
+
+impl Names<'_> {
+    fn meaning_the_function(&self) -> Result<Vec<Range<usize>>, String> {
+        let old = self.old;
+        let meant: Vec<_> = self.found.iter().filter(|(_, scope, _)| self.reaches_module(*scope)).collect();
+        let is_unclear = |scope: usize| {
+            self.scopes[scope].0 == Kind::Class && self.binds(scope) && self.has(scope, Role::Use)
+        };
+        if !meant.iter().any(|(_, _, role)| *role == Role::Define) {
+            return Err(format!(
+                "the argument \"old_name\" names no top-level function; {old:.80} may be a method or a local one"
+            ));
+        } else if meant.iter().any(|(_, _, role)| *role == Role::Import) {
+            return Err(format!("{old} is imported too, under a name that is not this file's to change"));
+        } else if (0..self.scopes.len()).any(is_unclear) {
+            return Err(format!(
+                "a class both binds and reads {old}, so what it means there depends on the order"
+            ));
+        }
+        let mut ranges: Vec<_> = meant.into_iter().map(|(range, _, _)| range.clone()).collect();
+        ranges.sort_by_key(|range| range.start);
+        self.refusal.clone().map_or(Ok(ranges), Err)
+    }
+
+    fn reaches_module(&self, start: usize) -> bool {
+        let outward = std::iter::successors(Some(start), |&scope| Some(self.scopes[scope].1));
+        // What is inside a class does not see the class's names.
+        let mut visible = outward.filter(|&scope| scope == start || self.scopes[scope].0 != Kind::Class);
+        let is_global = |scope| scope == MODULE || self.has(scope, Role::Global);
+        visible.find(|&scope| is_global(scope) || self.binds(scope)).is_some_and(is_global)
+    }
+
+    fn binds(&self, scope: usize) -> bool {
+        !self.has(scope, Role::Global)
+            && [Role::Bind, Role::Define, Role::Import].iter().any(|&role| self.has(scope, role))
+    }
+
+    fn has(&self, scope: usize, role: Role) -> bool {
+        self.found.iter().any(|found| (found.1, found.2) == (scope, role))
+    }
+
+    fn visit(&mut self, node: Node<'_>, scope: usize, role: Role, depth: usize) {
+        if depth > MAX_DEPTH {
+            self.refusal = Some(format!("the file nests over {MAX_DEPTH} levels deep"));
+            return;
+        }
+        match node.kind() {
+            "identifier" => return self.note(node.byte_range(), scope, role),
+            "assignment" | "augmented_assignment" if scope == MODULE => self.note_exports(node),
+            _ => {}
+        }
+        for (child, scope, role) in self.parts(node, scope, role) {
+            self.visit(child, scope, role, depth + 1);
+        }
+    }
+
+    /// The children of `node` that may hold names of variables, each with its scope and role.
+    fn parts<'t>(&mut self, node: Node<'t>, scope: usize, role: Role) -> Vec<(Node<'t>, usize, Role)> {
+        let (kind, all) = (node.kind(), children(node));
+        let inner = match kind {
+            "function_definition" | "lambda" => self.open(Kind::Function, scope),
+            "class_definition" => self.open(Kind::Class, scope),
+            _ if COMPREHENSIONS.contains(&kind) => self.open(Kind::Comprehension, scope),
+            _ => scope,
+        };
+        let first_loop = all.iter().position(|child| child.kind() == "for_in_clause");
+        let mut parts = Vec::new();
+        for (index, &child) in all.iter().enumerate() {
+            let is = |field: &str| node.child_by_field_name(field) == Some(child);
+            let (scope, role) = match kind {
+                "function_definition" | "lambda" if is("parameters") => {
+                    parts.extend(children(child).into_iter().flat_map(|one| parameter(one, inner, scope)));
+                    continue;
+                }
+                // Its first iterable is worked out before it has a scope.
+                _ if Some(index) == first_loop => {
+                    let is_target = |part: &Node<'_>| child.child_by_field_name("left") == Some(*part);
+                    let place = |part| {
+                        if is_target(&part) { (part, inner, Role::Bind) } else { (part, scope, Role::Use) }
+                    };
+                    parts.extend(children(child).into_iter().map(place));
+                    continue;
+                }
+                "function_definition" if is("name") => (scope, Role::Define),
+                "class_definition" if is("name") => (scope, Role::Bind),
+                "function_definition" | "lambda" | "class_definition" => {
+                    (if is("body") { inner } else { scope }, Role::Use)
+                }
+                "named_expression" if is("name") => (self.outside_comprehensions(scope), Role::Bind),
+                "assignment" | "augmented_assignment" | "for_statement" | "for_in_clause" if is("left") => {
+                    (scope, Role::Bind)
+                }
+                "as_pattern" if index > 0 => (scope, Role::Bind),
+                "except_clause" if is("alias") => (scope, Role::Bind),
+                "delete_statement" | "nonlocal_statement" | "splat_pattern" => (scope, Role::Bind),
+                "global_statement" => (scope, Role::Global),
+                "attribute" if is("attribute") => continue,
+                "keyword_argument" | "aliased_import" if is("name") => continue,
+                "import_from_statement" if is("module_name") => continue,
+                "dotted_name" if index > 0 => continue,
+                "keyword_pattern" if index == 0 => continue,
+                "import_statement" | "import_from_statement" | "aliased_import" => (scope, Role::Import),
+                "dotted_name" => (scope, role),
+                // In a pattern, a name with no dot captures.
+                "case_pattern" | "union_pattern" | "keyword_pattern"
+                    if child.kind() == "dotted_name" && child.named_child_count() == 1 =>
+                {
+                    (scope, Role::Bind)
+                }
+                _ if TARGETS.contains(&kind) => (scope, role),
+                _ => (inner, Role::Use),
+            };
+            parts.push((child, scope, role));
+        }
+        parts
+    }
+
+    fn note(&mut self, range: Range<usize>, scope: usize, role: Role) {
+        let name = &self.source[range.clone()];
+        if name == self.new {
+            self.refusal = Some(format!("the argument \"new_name\" is wrong: the file uses {name} already"));
+        } else if name == self.old {
+            self.found.push((range, scope, role));
+        }
+    }
+
+    /// `__all__` names functions in strings.
+    fn note_exports(&mut self, assignment: Node<'_>) {
+        let side = |field| assignment.child_by_field_name(field);
+        let listed = side("right")
+            .filter(|_| side("left").is_some_and(|left| &self.source[left.byte_range()] == "__all__"));
+        let strings = listed.into_iter().flat_map(children).filter(|item| item.kind() == "string");
+        for content in strings.flat_map(children).filter(|part| part.kind() == "string_content") {
+            self.note(content.byte_range(), MODULE, Role::Use);
+        }
+    }
+
+    fn open(&mut self, kind: Kind, around: usize) -> usize {
+        self.scopes.push((kind, around));
+        self.scopes.len() - 1
+    }
+
+    fn outside_comprehensions(&self, mut scope: usize) -> usize {
+        while let (Kind::Comprehension, around) = self.scopes[scope] {
+            scope = around;
+        }
+        scope
+    }
+}
+
+/// Its name is the function's own. Its annotation and its default are worked out around the function.
+fn parameter(node: Node<'_>, inner: usize, around: usize) -> Vec<(Node<'_>, usize, Role)> {
+    if !node.kind().ends_with("_parameter") {
+        return vec![(node, inner, Role::Bind)];
+    }
+    let place =
+        |(index, part)| if index == 0 { (part, inner, Role::Bind) } else { (part, around, Role::Use) };
+    children(node).into_iter().enumerate().map(place).collect()
+}

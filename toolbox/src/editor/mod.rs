@@ -1,0 +1,171 @@
+//! `text_editor`.
+
+mod edits;
+mod file;
+mod ignored;
+mod text;
+mod undo;
+mod view;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub use file::resolve;
+pub use text::Text;
+
+use self::undo::History;
+use crate::Options;
+use crate::tools::{Outcome, Reply, required};
+
+const DIFF_PATIENCE: Duration = Duration::from_secs(1);
+const MAX_DIFF_BYTES: usize = 12 << 10;
+
+/// View and edit text files. `view` shows a file with line numbers, or lists a folder. `write` creates or replaces a
+/// file. `str_replace` replaces text that occurs exactly once. `insert` adds lines. `undo_edit` takes back the last
+/// change to a file. Changes return a diff.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Arguments {
+    command: Command,
+    /// Absolute, or from the workspace
+    path: String,
+    /// For `view`: the first and last line, from 1. A last of -1 is the end
+    view_range: Option<Vec<i64>>,
+    /// For `write`
+    file_text: Option<String>,
+    /// For `str_replace`
+    old_str: Option<String>,
+    /// For `str_replace` and `insert`
+    #[serde(alias = "insert_text")]
+    new_str: Option<String>,
+    /// For `insert`: the line after which to insert, or 0 for the start
+    insert_line: Option<usize>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Command {
+    View,
+    #[serde(alias = "create")]
+    Write,
+    StrReplace,
+    Insert,
+    UndoEdit,
+}
+
+/// A file that may be worked on, and what it holds if it exists.
+pub struct Opened<'a> {
+    options: &'a Options,
+    pub path: PathBuf,
+    bytes: Option<Vec<u8>>,
+}
+
+pub fn run(options: &Options, arguments: Arguments) -> Outcome {
+    let Arguments { command, path, view_range, file_text, old_str, new_str, insert_line } = arguments;
+    let path = allowed(options, &path)?;
+    if matches!(command, Command::View) && path.is_dir() {
+        return Ok(view::folder(&path, options.respects_gitignore).into());
+    }
+    let file = Opened::at(options, path)?;
+    let said = match command {
+        Command::View => view::lines(&file.text()?, view_range.as_deref()),
+        Command::Write => {
+            let old = if file.bytes.is_some() { file.text()? } else { Text::default() };
+            file.change(&old, &edits::rewrite(&old.content, &required(file_text, "file_text")?))
+        }
+        Command::StrReplace => {
+            let (old, new_str) = (file.text()?, required(new_str, "new_str")?);
+            file.change(&old, &edits::replace(&old.content, &required(old_str, "old_str")?, &new_str)?)
+        }
+        Command::Insert => {
+            let (old, line) = (file.text()?, required(insert_line, "insert_line")?);
+            file.change(&old, &edits::insert(&old.content, line, &required(new_str, "new_str")?)?)
+        }
+        Command::UndoEdit => file.undo(),
+    };
+    said.map(Reply::from)
+}
+
+/// The real path of `given`, unless a .gitignore excludes it.
+pub fn allowed(options: &Options, given: &str) -> Result<PathBuf, String> {
+    let path = resolve(&options.workspace, given)?;
+    // The toolbox names files of long output, which may lie in a checkout of the user's home.
+    let is_own = path.parent() == Some(&options.state);
+    match ignored::rule_for(&path, &options.workspace).filter(|_| options.respects_gitignore && !is_own) {
+        Some(rule) => Err(format!("{} is refused, because of {rule}", path.display())),
+        None => Ok(path),
+    }
+}
+
+impl<'a> Opened<'a> {
+    pub fn at(options: &'a Options, path: PathBuf) -> Result<Self, String> {
+        Ok(Self { options, bytes: file::read(&path)?, path })
+    }
+
+    pub fn text(&self) -> Result<Text, String> {
+        let bytes = self.bytes.as_ref().ok_or_else(|| format!("there is no file {}", self.path.display()))?;
+        Text::decode(bytes).ok_or_else(|| format!("{} is a binary file", self.path.display()))
+    }
+
+    /// Stores `content` in the encoding of `old`, and returns the diff.
+    pub fn change(&self, old: &Text, content: &str) -> Result<String, String> {
+        let bytes = old.encode(content).map_err(|problem| format!("{}: {problem}", self.path.display()))?;
+        if self.bytes.as_ref() == Some(&bytes) {
+            return Ok("The file has that content already.".into());
+        }
+        file::check_writable(&self.path, bytes.len())?;
+        // First, so that no crash leaves a change that cannot be undone.
+        let history = self.history();
+        history
+            .push(self.bytes.as_deref(), &bytes)
+            .map_err(|error| format!("its undo history cannot be kept: {error}"))?;
+        file::write(&self.path, &bytes)?;
+        Ok(self.diff(&old.content, Some(content)))
+    }
+
+    fn undo(&self) -> Result<String, String> {
+        let history = self.history();
+        let (before, step) = history
+            .last(self.bytes.as_deref())
+            .map_err(|problem| format!("{}: {problem}", self.path.display()))?;
+        match &before {
+            Some(bytes) => {
+                file::check_writable(&self.path, 0).and_then(|()| file::write(&self.path, bytes))?
+            }
+            None => std::fs::remove_file(&self.path)
+                .map_err(|error| format!("{}: {error}", self.path.display()))?,
+        }
+        step.forget();
+        let restored = before.map(|bytes| Text::decode(&bytes).unwrap_or_default().content);
+        Ok(self.diff(&self.text()?.content, restored.as_deref()))
+    }
+
+    fn history(&self) -> History {
+        History::of(&self.options.state.join("undo"), &self.path)
+    }
+
+    fn diff(&self, old: &str, new: Option<&str>) -> String {
+        let name = self.path.strip_prefix(&self.options.workspace).unwrap_or(&self.path).to_string_lossy();
+        let side = |exists: bool| if exists { &*name } else { "/dev/null" };
+        let (old, new_text) = (old.replace("\r\n", "\n"), new.unwrap_or_default().replace("\r\n", "\n"));
+        let changes = similar::TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(&old, &new_text);
+        let header = format!("--- {}\n+++ {}\n", side(self.bytes.is_some()), side(new.is_some()));
+        cut(header + &changes.unified_diff().to_string(), MAX_DIFF_BYTES, "the rest of the diff")
+    }
+}
+
+/// At most about `bytes` of `text`, in whole lines.
+pub fn cut(text: String, bytes: usize, what: &str) -> String {
+    if text.len() <= bytes {
+        return text;
+    }
+    let end = text.as_bytes()[..bytes].iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
+    format!("{}[... {what} is omitted: {} lines]", &text[..end], text[end..].lines().count())
+}
+
+pub fn shown(path: &Path, error: impl std::fmt::Display) -> String {
+    format!("{}: {error}", path.display())
+}

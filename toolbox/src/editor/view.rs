@@ -1,0 +1,60 @@
+//! Shows a file or a folder, within a bound.
+
+use std::path::Path;
+
+use super::{Text, cut};
+
+const MAX_BYTES: usize = 48 << 10;
+const LINE_CHARACTERS: usize = 2000;
+const FOLDER_DEPTH: usize = 2;
+const MOST_ENTRIES: usize = 1000;
+
+pub fn lines(text: &Text, range: Option<&[i64]>) -> Result<String, String> {
+    let count = text.content.lines().count();
+    let (first, last) = match range {
+        None | Some([]) if count == 0 => return Ok("[The file is empty.]".into()),
+        None | Some([]) => (1, count),
+        Some(&[first, last]) if (1..=count as i64).contains(&first) && (last == -1 || last >= first) => {
+            (first as usize, usize::try_from(last).unwrap_or(count).min(count))
+        }
+        Some(_) => {
+            return Err(format!(
+                "the argument \"view_range\" is [first, last], within the file's {count} lines"
+            ));
+        }
+    };
+    let mut shown = text.remark().unwrap_or_default().to_owned();
+    for (line, number) in text.content.lines().skip(first - 1).zip(first..=last) {
+        if shown.len() > MAX_BYTES {
+            return Ok(shown
+                + &format!("[... The file has {count} lines. Go on with view_range [{number}, {last}].]"));
+        }
+        shown += &numbered(number, line);
+    }
+    Ok(shown)
+}
+
+pub fn numbered(number: usize, line: &str) -> String {
+    match line.char_indices().nth(LINE_CHARACTERS) {
+        Some((end, _)) => format!("{number:6}\t{}[... {} more bytes]\n", &line[..end], line.len() - end),
+        None => format!("{number:6}\t{line}\n"),
+    }
+}
+
+pub fn folder(path: &Path, respects_gitignore: bool) -> String {
+    let mut walk = ignore::WalkBuilder::new(path);
+    walk.standard_filters(false).parents(true).git_ignore(respects_gitignore).require_git(false);
+    walk.max_depth(Some(FOLDER_DEPTH))
+        .sort_by_file_name(Ord::cmp)
+        .filter_entry(|entry| entry.file_name() != ".git");
+    let mut entries = walk.build().flatten().skip(1).map(|entry| {
+        let slash = if entry.file_type().is_some_and(|kind| kind.is_dir()) { "/" } else { "" };
+        format!("{}{slash}\n", entry.path().strip_prefix(path).unwrap_or(entry.path()).display())
+    });
+    let listed: String = entries.by_ref().take(MOST_ENTRIES).collect();
+    match entries.next() {
+        _ if listed.is_empty() => "[The folder is empty.]".into(),
+        Some(_) => cut(listed, MAX_BYTES, "more") + "\n[There is more. View a folder inside it.]",
+        None => cut(listed, MAX_BYTES, "the rest of the list"),
+    }
+}

@@ -1,0 +1,37 @@
+//! Developer tools as a standard MCP server on stdio. It knows nothing of journals or actors.
+#![warn(missing_docs)]
+
+mod code;
+mod editor;
+mod images;
+mod screen;
+mod server;
+mod shell;
+mod tools;
+mod workflow;
+
+use std::path::PathBuf;
+
+pub use server::serve;
+pub use tools::definitions;
+
+/// How a toolbox is set up.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// Where commands run, and what relative paths start from.
+    pub workspace: PathBuf,
+    /// A folder of its own, for long output, the undo history and the plan. It is made on first use.
+    pub state: PathBuf,
+    /// Whether files that a .gitignore excludes are refused. By default they are.
+    pub respects_gitignore: bool,
+    /// Whether the client is relume's daemon, which is told of jobs and finds a call's output file by its number.
+    pub is_supervised: bool,
+}
+
+impl Options {
+    /// Both paths are absolute.
+    pub fn new(workspace: PathBuf, state: PathBuf) -> Self {
+        Self { workspace, state, respects_gitignore: true, is_supervised: false }
+    }
+}

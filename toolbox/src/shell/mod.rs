@@ -1,0 +1,113 @@
+//! `shell`.
+
+mod capture;
+mod jobs;
+mod process;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::sync::mpsc;
+
+use self::capture::Capture;
+use self::jobs::{Jobs, News};
+pub use self::process::Ending;
+use self::process::Spawner;
+use crate::Options;
+use crate::tools::{Outcome, Reply, required};
+
+const DEFAULT_TIMEOUT_MS: u64 = 600_000;
+const MAX_TIMEOUT_MS: u64 = 7 * 24 * 3_600_000;
+const MAX_COMMAND_BYTES: usize = 1 << 20;
+
+/// Run a bash command in the workspace, and get its merged output and exit code. Each command has a new shell,
+/// with no input. For a server or a long build, set `background`: you are told when it ends, so do not poll it.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Arguments {
+    /// Required, unless an `action` on jobs is given
+    command: Option<String>,
+    /// Default 600000, or none in the background
+    timeout_ms: Option<u64>,
+    /// Return at once, with a job number
+    #[serde(default)]
+    background: bool,
+    /// `list` the background jobs, `read` a job's new output, or `stop` it
+    #[serde(default)]
+    action: Action,
+    /// For `read` and `stop`
+    job: Option<u64>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Action {
+    #[default]
+    Run,
+    List,
+    Read,
+    Stop,
+}
+
+pub struct Shell {
+    options: Arc<Options>,
+    spawner: Arc<Spawner>,
+    jobs: Arc<Jobs>,
+}
+
+/// Who follows a command while it runs.
+pub struct Watcher {
+    pub live: mpsc::Sender<String>,
+    pub output_file: Option<PathBuf>,
+}
+
+impl Shell {
+    pub fn new(options: Arc<Options>, news: mpsc::UnboundedSender<News>) -> Self {
+        if !options.is_supervised {
+            capture::remove_old_files_in(&options.state);
+        }
+        Self { spawner: Arc::new(Spawner::new(&options.workspace)), jobs: Arc::new(Jobs::new(news)), options }
+    }
+
+    pub async fn run(
+        &self,
+        arguments: Arguments,
+        watcher: Watcher,
+        cancelled: impl Future<Output = ()>,
+    ) -> Outcome {
+        let Arguments { command, timeout_ms, background, action, job } = arguments;
+        let command = match action {
+            Action::Run => required(command, "command")?,
+            Action::List => return Ok(self.jobs.list().into()),
+            Action::Read => return self.jobs.read(required(job, "job")?).map(Reply::from),
+            Action::Stop => return self.jobs.stop(required(job, "job")?).await.map(Reply::from),
+        };
+        if command.trim().is_empty() || command.contains('\0') || command.len() > MAX_COMMAND_BYTES {
+            return Err(format!(
+                "the argument \"command\" is 1 to {MAX_COMMAND_BYTES} bytes of text, with no NUL"
+            ));
+        }
+        if timeout_ms.is_some_and(|ms| !(1..=MAX_TIMEOUT_MS).contains(&ms)) {
+            return Err(format!("the argument \"timeout_ms\" is a number from 1 to {MAX_TIMEOUT_MS}"));
+        }
+        let own_file = || capture::new_file_in(&self.options.state);
+        if background {
+            let timeout = timeout_ms.map(Duration::from_millis);
+            return self.jobs.start(&self.spawner, command, timeout, own_file()).await.map(Reply::from);
+        }
+
+        let timeout = Duration::from_millis(timeout_ms.unwrap_or(DEFAULT_TIMEOUT_MS));
+        let capture = Capture::new(watcher.output_file.unwrap_or_else(own_file));
+        let running = self.spawner.start(&command).await?;
+        let ending = running.follow(&capture, Some(timeout), cancelled, Some(&watcher.live)).await;
+        let text = format!("{}[{ending}]", capture.finish(matches!(ending, Ending::Stopped)));
+        Ok(Reply { text, image: None, ending: Some(ending), has_failed: ending.exit_code() != Some(0) })
+    }
+
+    pub fn end_all(&self) {
+        self.spawner.kill_all();
+    }
+}

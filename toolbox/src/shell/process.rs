@@ -1,0 +1,214 @@
+//! A command's process group, from its start to its end.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe;
+use tokio::process::{Child, Command};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
+
+use super::capture::Capture;
+
+/// Reads a count of bytes and then that many, and runs them. The command is no argument, so it has no limit of
+/// length, and `pkill -f` in it does not find its own shell.
+const READ_AND_RUN: &str =
+    r#"read -r && LC_ALL=C IFS= read -r -d '' -n "$REPLY" && exec </dev/null && eval "$REPLY""#;
+/// No one is there to type, or to page.
+const UNATTENDED: [(&str, &str); 4] =
+    [("PAGER", "cat"), ("GIT_PAGER", "cat"), ("GIT_TERMINAL_PROMPT", "0"), ("GIT_EDITOR", "true")];
+const LIVE_EVERY: Duration = Duration::from_millis(50);
+const TERM_GRACE: Duration = Duration::from_secs(1);
+const CHECK_EVERY: Duration = Duration::from_millis(10);
+const READ_BYTES: usize = 64 << 10;
+/// A pipe holds a mebibyte at most, so this many reads get all that was written before a given moment.
+const DRAIN_READS: usize = 16;
+
+pub struct Spawner {
+    workspace: PathBuf,
+    /// Starting bash takes longer than all else in a step, so the next one is started ahead.
+    ready: Mutex<Option<Waiting>>,
+    groups: Mutex<HashSet<Pid>>,
+}
+
+/// A shell that waits for its command.
+struct Waiting {
+    child: Child,
+    output: pipe::Receiver,
+    /// The workspace may be replaced by another folder of the same name.
+    folder: (u64, u64),
+}
+
+pub struct Running {
+    child: Child,
+    output: pipe::Receiver,
+    group: Pid,
+    spawner: Arc<Spawner>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Ending {
+    Exited(ExitStatus),
+    TimedOut(Duration),
+    Stopped,
+}
+
+impl Spawner {
+    pub fn new(workspace: &Path) -> Self {
+        Self { workspace: workspace.to_owned(), ready: Mutex::default(), groups: Mutex::default() }
+    }
+
+    pub async fn start(self: &Arc<Self>, command: &str) -> Result<Running, String> {
+        let cannot =
+            |error: io::Error| format!("bash cannot be started in {}: {error}", self.workspace.display());
+        let folder = self.folder().map_err(cannot)?;
+        let ready = locked(&self.ready).take().filter(|ready| ready.folder == folder);
+        let alive = ready.and_then(|mut ready| matches!(ready.child.try_wait(), Ok(None)).then_some(ready));
+        let Waiting { mut child, output, .. } = alive.map_or_else(|| self.spawn(), Ok).map_err(cannot)?;
+        let group = child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or("bash ended at once")?;
+        locked(&self.groups).insert(group);
+        if let Some(mut input) = child.stdin.take() {
+            input.write_all(format!("{}\n{command}", command.len()).as_bytes()).await.map_err(cannot)?;
+        }
+        let spawner = self.clone();
+        tokio::task::spawn_blocking(move || *locked(&spawner.ready) = spawner.spawn().ok());
+        Ok(Running { child, output, group, spawner: self.clone() })
+    }
+
+    pub fn kill_all(&self) {
+        locked(&self.groups).drain().for_each(|group| _ = kill_process_group(group, Signal::KILL));
+    }
+
+    fn spawn(&self) -> io::Result<Waiting> {
+        let (folder, (output, writer)) = (self.folder()?, io::pipe()?);
+        let child = Command::new("bash")
+            .args(["-c", READ_AND_RUN, "bash"])
+            .current_dir(&self.workspace)
+            .envs(UNATTENDED)
+            .stdin(Stdio::piped())
+            .stdout(writer.try_clone()?)
+            .stderr(writer)
+            .process_group(0)
+            .spawn()?;
+        Ok(Waiting { child, output: pipe::Receiver::from_owned_fd(output.into())?, folder })
+    }
+
+    fn folder(&self) -> io::Result<(u64, u64)> {
+        self.workspace.metadata().map(|folder| (folder.dev(), folder.ino()))
+    }
+}
+
+impl Running {
+    /// Returns when the shell has ended. What it left running in the background is not waited for.
+    pub async fn follow(
+        mut self,
+        capture: &Capture,
+        timeout: Option<Duration>,
+        stop: impl Future<Output = ()>,
+        live: Option<&mpsc::Sender<String>>,
+    ) -> Ending {
+        let (mut stop, mut buffer) = (std::pin::pin!(stop), Vec::with_capacity(READ_BYTES));
+        let (deadline, mut live_at, mut is_open) =
+            (timeout.map(|timeout| Instant::now() + timeout), None, true);
+        let ending = loop {
+            tokio::select! {
+                read = self.output.read_buf(&mut buffer), if is_open => {
+                    is_open = read.is_ok_and(|count| count > 0);
+                    capture.write(&buffer);
+                    buffer.clear();
+                    live_at = live_at.or_else(|| Some(Instant::now() + LIVE_EVERY));
+                }
+                () = until(live_at) => {
+                    live_at = None;
+                    capture.save();
+                    if let Some((room, lines)) = live.and_then(|live| Some((live.try_reserve().ok()?, capture.take_lines()?))) {
+                        room.send(lines);
+                    }
+                }
+                status = self.child.wait() => break Ending::Exited(status.unwrap_or(ExitStatus::from_raw(1 << 8))),
+                () = until(deadline) => break Ending::TimedOut(timeout.unwrap_or_default()),
+                () = &mut stop => break Ending::Stopped,
+            }
+        };
+        if !matches!(ending, Ending::Exited(_)) {
+            self.drain(capture);
+            capture.save();
+            self.end_group().await;
+        }
+        self.drain(capture);
+        self.linger();
+        ending
+    }
+
+    /// Past tokio, which may not yet know that there is something to read.
+    fn drain(&self, capture: &Capture) {
+        let mut buffer = Vec::with_capacity(READ_BYTES);
+        for _ in 0..DRAIN_READS {
+            let Ok(1..) = rustix::io::read(&self.output, rustix::buffer::spare_capacity(&mut buffer)) else {
+                return;
+            };
+            capture.write(&buffer);
+            buffer.clear();
+        }
+    }
+
+    async fn end_group(&mut self) {
+        let _ = kill_process_group(self.group, Signal::TERM);
+        let deadline = Instant::now() + TERM_GRACE;
+        let _ = tokio::time::timeout_at(deadline, self.child.wait()).await;
+        while test_kill_process_group(self.group).is_ok() && Instant::now() < deadline {
+            tokio::time::sleep(CHECK_EVERY).await;
+        }
+        let _ = kill_process_group(self.group, Signal::KILL);
+        let _ = self.child.wait().await;
+    }
+
+    /// Reads on for what the command left behind, which a closed pipe would kill.
+    fn linger(mut self) {
+        tokio::spawn(async move {
+            let _ = tokio::io::copy(&mut self.output, &mut tokio::io::sink()).await;
+            locked(&self.spawner.groups).remove(&self.group);
+        });
+    }
+}
+
+impl Ending {
+    pub fn exit_code(self) -> Option<i32> {
+        if let Self::Exited(status) = self { status.code() } else { None }
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(status) => match status.signal() {
+                Some(signal) => write!(out, "killed by signal {signal}"),
+                None => write!(out, "exit code {}", status.code().unwrap_or_default()),
+            },
+            Self::TimedOut(timeout) => {
+                write!(out, "timed out after {} ms, and was ended", timeout.as_millis())
+            }
+            Self::Stopped => write!(out, "stopped"),
+        }
+    }
+}
+
+async fn until(instant: Option<Instant>) {
+    match instant {
+        Some(instant) => sleep_until(instant).await,
+        None => std::future::pending().await,
+    }
+}
+
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
