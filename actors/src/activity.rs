@@ -7,6 +7,7 @@ use relume_journal::{Journal, Record};
 use serde::de::DeserializeOwned;
 
 use crate::gateway::{self, Gateway};
+use crate::mcp::catalogue::alias;
 use crate::mcp::rpc;
 use crate::model::{Model, Usage, text_at};
 use crate::runtime::{Stamp, id_in};
@@ -41,7 +42,10 @@ pub enum Kind {
 #[derive(Debug)]
 pub struct Call {
     pub id: String,
+    /// By the name that the model has for it.
     pub tool: String,
+    /// Of a task. A session has its own.
+    pub workspace: Option<String>,
     /// The start of them, if they are long.
     pub arguments: String,
     pub client: Option<String>,
@@ -224,20 +228,22 @@ fn task_end(journal: &Journal, record: &Record) -> Result<Option<End>, Error> {
         return Ok(None);
     };
     let Task { id, state, .. } = Task::ended(id, &outcome, "", was_cancelled);
-    let tool = if route.identity.is_toolbox {
-        route.tool
-    } else {
-        format!("{}/{}", route.identity.name, route.tool)
+    let tool = if route.identity.is_toolbox { route.tool } else { alias(&route.identity.name, &route.tool) };
+    let call = Call {
+        workspace: Some(route.identity.workspace),
+        ..Call::new(id, &tool, &order.arguments, order.client, Author::Gateway)
     };
-    let call = Call::new(id, &tool, &order.arguments, order.client, Author::Gateway);
     Ok(Some(End(began, state, outcome.error(), Kind::Call(call))))
 }
 
 impl Call {
     fn new(id: String, tool: &str, arguments: &str, client: Option<String>, by: Author) -> Self {
+        let aliased =
+            tool.split_once('/').filter(|_| by != Author::Model).map(|(server, tool)| alias(server, tool));
         Self {
             id,
-            tool: rpc::clipped(tool, 200),
+            workspace: None,
+            tool: aliased.unwrap_or_else(|| rpc::clipped(tool, 200)),
             arguments: rpc::clipped(arguments, ARGUMENT_CHARACTERS),
             client,
             by,

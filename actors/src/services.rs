@@ -112,5 +112,6 @@ impl Services {
 
     pub fn forget_environment(&self, session: &str) {
         self.environments.send_modify(|all| _ = all.remove(session));
+        self.toolbox.iter().for_each(|toolbox| _ = toolbox.stand_ins().remove(session));
     }
 }

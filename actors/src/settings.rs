@@ -59,6 +59,8 @@ pub struct Settings {
     pub task_concurrency: u32,
     /// The longest that a list of tools or a resource is given from the cache. By default 30 seconds.
     pub cache_ttl: Duration,
+    /// The host's own credentials. Kernels and the toolbox do not get their variables, as they do not get providers' keys.
+    pub withheld: Vec<Secret>,
     pub(crate) host_providers: Vec<(String, HostProvider)>,
 }
 
@@ -112,6 +114,7 @@ impl Default for Settings {
             respects_gitignore: true,
             task_concurrency: 8,
             cache_ttl: MINUTE / 2,
+            withheld: Vec::new(),
             host_providers: Vec::new(),
         }
     }
@@ -169,10 +172,14 @@ impl Settings {
         })
     }
 
-    /// The variables that may hold a provider's key, which kernels do not get.
+    /// The variables that may hold a key, which kernels do not get.
     pub(crate) fn secret_variables(&self) -> BTreeSet<&str> {
-        let named =
-            self.providers.values().flat_map(|provider| &provider.api_key).flat_map(Secret::variables);
+        let named = self
+            .providers
+            .values()
+            .flat_map(|provider| &provider.api_key)
+            .chain(&self.withheld)
+            .flat_map(Secret::variables);
         named.chain(PRESETS.iter().filter_map(|preset| preset.3)).collect()
     }
 

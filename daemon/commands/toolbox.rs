@@ -25,6 +25,9 @@ pub struct ToolboxArgs {
     /// The client is relume's daemon, which has read the settings
     #[arg(long, hide = true)]
     supervised: bool,
+    /// The output belongs to a session, and goes with it
+    #[arg(long, hide = true)]
+    keep_output: bool,
 }
 
 pub async fn toolbox(args: ToolboxArgs) -> anyhow::Result<()> {
@@ -42,7 +45,7 @@ pub async fn toolbox(args: ToolboxArgs) -> anyhow::Result<()> {
         |state| Ok(std::path::absolute(state)?),
     )?;
     let mut options = Options::new(workspace, state);
-    options.is_supervised = args.supervised;
+    (options.is_supervised, options.keeps_output) = (args.supervised, args.keep_output);
     options.respects_gitignore =
         !args.no_gitignore && (args.supervised || config::load_aloud(&Home::locate()?)?.respects_gitignore);
     // So that `pkill -9 relume` ends the daemon alone.

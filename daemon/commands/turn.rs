@@ -92,10 +92,12 @@ pub async fn call(
     if !words.iter().all(|word| fields::is_json(word)) {
         let Catalog { tools, .. } = client.get(&format!("{}/catalog", session_path(&session.id)?)).await?;
         let is_meant = |tool: &ToolInfo| {
-            tool.server
-                .as_ref()
-                .zip(tool.tool.as_ref())
-                .is_some_and(|(server, own)| format!("{server}/{own}") == name)
+            tool.name == name
+                || tool
+                    .server
+                    .as_ref()
+                    .zip(tool.tool.as_ref())
+                    .is_some_and(|(server, own)| format!("{server}/{own}") == name)
         };
         schema = tools.into_iter().find(is_meant).map(|tool| tool.schema).unwrap_or_default();
     }

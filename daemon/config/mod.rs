@@ -10,7 +10,7 @@ mod servers;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use relume_actors::{Protocol, Provider, Secret, Settings};
+use relume_actors::{Protocol, Provider, Secret, Settings, TOOLBOX};
 
 use self::clients::Clients;
 pub use self::clients::{Client, OWNER, Role};
@@ -37,6 +37,7 @@ const KEYS: &[&str] = &[
     "mcpIdleMs",
     "mcpServers",
     "toolbox",
+    "plugins",
     "taskConcurrency",
     "cacheTtlMs",
     "clients",
@@ -61,9 +62,18 @@ pub struct Config {
 
 pub fn load(home: &Home) -> Result<Config, String> {
     let (mut settings, mut clients) = (Settings::default(), Clients::new());
-    let mut warnings = Document::read(&home.file("config.json"))?
-        .walk(|top| read_settings(&top, &mut settings, &mut clients))?;
+    let (document, plugins) = (Document::read(&home.file("config.json"))?, plugins::files(home));
+    let mut warnings = document.walk(|top| read_settings(&top, &mut settings, &mut clients))?;
+    for name in plugins.iter().map(|(name, _)| format!("{}{name}", plugins::PREFIX)).chain([TOOLBOX.into()]) {
+        let taken = settings.mcp_servers.remove(&name);
+        warnings.extend(taken.map(|_| {
+            format!("the MCP server {name} of config.json is ignored, since relume needs that name")
+        }));
+    }
     plugins::add_servers(home, &mut settings);
+    let more = document.walk(|top| servers::read_plugins(&top, &mut settings.mcp_servers))?;
+    warnings.extend(more.into_iter().filter(|warning| !warnings.contains(warning)).collect::<Vec<_>>());
+    settings.withheld = clients.values().map(|client| client.secret.clone()).collect();
     warnings.extend(creds::add_keys(home, &mut settings)?);
     Ok(Config { settings, clients, warnings })
 }
@@ -109,7 +119,7 @@ fn read_settings(top: &Node<'_>, settings: &mut Settings, clients: &mut Clients)
             "taskConcurrency" => settings.task_concurrency = value.number(1, 128)? as u32,
             "cacheTtlMs" => settings.cache_ttl = Duration::from_millis(value.number(0, DAY_MS)?),
             "clients" => *clients = clients::read(&value)?,
-            "sandbox" | "$schema" => {}
+            "sandbox" | "plugins" | "$schema" => {}
             _ => value.warn_unknown(key, KEYS),
         }
     }

@@ -121,16 +121,10 @@ fn read_server(entry: &Node<'_>) -> Result<Option<McpServer>, String> {
     };
     for (key, value) in &members {
         match *key {
-            "cwd" => server.cwd = Some(value.text()?.to_owned()),
-            "env" | "environment" => server.env = read_variables(value)?,
+            _ if read_common(key, value, &mut server)? => {}
             "headers" => server.headers = read_headers(value)?,
             "bearerToken" => server.bearer_token = Some(super::read_secret(value)?),
             "oauth" if value.is_object() => server.oauth = read_oauth(value)?,
-            "scope" => server.per_session = value.choice(&[("workspace", false), ("session", true)])?,
-            "enabledTools" => server.enabled_tools = Some(value.texts()?),
-            "disabledTools" => server.disabled_tools = value.texts()?,
-            "startupTimeoutMs" => server.startup_timeout = read_duration(value)?,
-            "callTimeoutMs" => server.call_timeout = read_duration(value)?,
             "probe" => server.probes = value.flag()?,
             "oauth" => server.oauth.is_off = !value.flag()?,
             "command" | "args" | "type" | "transport" | "url" | "serverUrl" | "httpUrl" => {}
@@ -142,6 +136,51 @@ fn read_server(entry: &Node<'_>) -> Result<Option<McpServer>, String> {
         find(&["box"])
             .map_or(server, |_| McpServer::unusable(format!("it asks for a \"box\": {NO_SANDBOX}"))),
     ))
+}
+
+/// The keys that a plugin has too. Returns whether `key` is one.
+fn read_common(key: &str, value: &Node<'_>, server: &mut McpServer) -> Result<bool, String> {
+    match key {
+        "cwd" => server.cwd = Some(value.text()?.to_owned()),
+        "env" | "environment" => server.env.extend(read_variables(value)?),
+        "scope" => server.per_session = value.choice(&[("workspace", false), ("session", true)])?,
+        "enabledTools" => server.enabled_tools = Some(value.texts()?),
+        "disabledTools" => server.disabled_tools = value.texts()?,
+        "startupTimeoutMs" => server.startup_timeout = read_duration(value)?,
+        "callTimeoutMs" => server.call_timeout = read_duration(value)?,
+        _ => return Ok(false),
+    }
+    Ok(true)
+}
+
+/// Gives the plugins among `servers` what `plugins` says of them.
+pub fn read_plugins(top: &Node<'_>, servers: &mut Servers) -> Result<(), String> {
+    let Some((_, section)) = top.members()?.into_iter().rfind(|(key, _)| *key == "plugins") else {
+        return Ok(());
+    };
+    for (name, entry) in section.members()? {
+        let Some(server) = servers.get_mut(&format!("{}{name}", crate::plugins::PREFIX)) else {
+            entry.warn("has no file in plugins/");
+            continue;
+        };
+        for (key, value) in entry.members()? {
+            if !read_common(key, &value, server)? {
+                value.warn_unknown(
+                    key,
+                    &[
+                        "cwd",
+                        "env",
+                        "scope",
+                        "enabledTools",
+                        "disabledTools",
+                        "startupTimeoutMs",
+                        "callTimeoutMs",
+                    ],
+                );
+            }
+        }
+    }
+    Ok(())
 }
 
 /// One with variables in it is checked when they are known.

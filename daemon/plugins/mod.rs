@@ -20,36 +20,43 @@ const SOURCES: [(&str, &str); 3] = [
 
 /// By name, in order. A file whose name starts with `_` is for the others to import.
 pub fn files(home: &Home) -> Vec<(String, PathBuf)> {
-    let entries = std::fs::read_dir(home.file("plugins")).into_iter().flatten().flatten();
-    let named = entries.filter_map(|entry| {
-        Some((entry.file_name().to_string_lossy().strip_suffix(".py")?.to_owned(), entry.path()))
-    });
-    let mut files: Vec<_> = named.filter(|(name, _)| !name.starts_with(['_', '.'])).collect();
-    files.sort();
-    files
+    sources(home).into_iter().filter(|(name, _)| !name.starts_with('_')).collect()
 }
 
 pub fn add_servers(home: &Home, settings: &mut Settings) {
-    for (name, file) in files(home) {
-        let server = server_of(&file, settings.python.as_deref());
+    let (shared, plugins): (Vec<_>, _) =
+        sources(home).into_iter().partition(|(name, _)| name.starts_with('_'));
+    let shared: Vec<_> = shared.iter().map(|(_, file)| revision_of(file)).collect();
+    for (name, file) in plugins {
+        let mut server = server_of(&file, settings.python.as_deref());
+        server.revision = format!("{:?} {shared:?}", revision_of(&file));
         settings.mcp_servers.insert(format!("{PREFIX}{name}"), server);
     }
 }
 
+fn sources(home: &Home) -> Vec<(String, PathBuf)> {
+    let entries = std::fs::read_dir(home.file("plugins")).into_iter().flatten().flatten();
+    let named = entries.filter_map(|entry| {
+        Some((entry.file_name().to_string_lossy().strip_suffix(".py")?.to_owned(), entry.path()))
+    });
+    let mut files: Vec<_> = named.filter(|(name, _)| !name.starts_with('.')).collect();
+    files.sort();
+    files
+}
+
+fn revision_of(file: &Path) -> Option<(u64, i64, i64, u64)> {
+    file.metadata().ok().map(|file| (file.len(), file.ctime(), file.ctime_nsec(), file.ino()))
+}
+
 fn server_of(file: &Path, python: Option<&Path>) -> McpServer {
-    let (Some(path), Some(metadata)) =
-        (file.to_str(), file.metadata().ok().filter(std::fs::Metadata::is_file))
-    else {
+    let Some(path) = file.to_str().filter(|_| file.is_file()) else {
         return McpServer::unusable(format!("{} is not a file with a name in UTF-8", file.display()));
     };
     let literal = |text: &str| text.replace("${", "$${");
     // A relative one would be sought in each workspace.
     let python = python.filter(|python| python.is_absolute() || python.components().count() == 1);
     let python = literal(python.and_then(Path::to_str).unwrap_or("python3"));
-    // Only so that a changed file is a changed definition.
-    let version =
-        format!("{}-{}.{}-{}", metadata.len(), metadata.ctime(), metadata.ctime_nsec(), metadata.ino());
-    let mut server = McpServer::stdio(&python, ["-B", "-c", BOOT, &literal(path), &version]);
+    let mut server = McpServer::stdio(&python, ["-B", "-c", BOOT, &literal(path)]);
     server.env.extend(SOURCES.map(|(name, source)| (name.to_owned(), Secret::text(&literal(source)))));
     server.probes = false;
     server

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 Function = Callable[..., Any]
+MAX_RESULT_BYTES = 15 << 20
 
 
 def main(path: str) -> None:
@@ -32,11 +33,17 @@ def main(path: str) -> None:
         assert spec and spec.loader
         sys.modules[spec.name] = plugin = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(plugin)
-    except Exception as error:
-        sys.exit(described(error))
+        host.describe_tools()
+    except BaseException as error:
+        fail(described(error))
     if not host.tools:
-        sys.exit(f"{path} has no function marked with @tool, which `from relume import tool` gives")
+        fail(f"{path} has no function marked with @tool, which `from relume import tool` gives")
     host.serve()
+
+
+def fail(why: str) -> None:
+    print(why, file=sys.stderr, flush=True)
+    os._exit(1)  # A thread of the plugin's would keep it from ending.
 
 
 class Host:
@@ -46,26 +53,28 @@ class Host:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         sys.stdout = sys.stderr
+        self.marked: list[tuple[Function, str, str]] = []
         self.tools: dict[str, tuple[Function, Shape, str]] = {}
         self.awaited: dict[object, Future[Any]] = {}
         self.loop: AbstractEventLoop | None = None
         self.lock = threading.Lock()
 
-    def tool(self, function: Function | None = None, *, name: str = "", description: str = "") -> Function:
-        if function is None:
-            return lambda function: self.tool(function, name=name, description=description)
-        name = name or function.__name__
-        if name in self.tools:
-            raise ValueError(f"there are two tools named {name}")
-        try:
-            self.tools[name] = (
-                function,
-                of_function(function),
-                description or inspect.getdoc(function) or name,
-            )
-        except (TypeError, NameError) as error:
-            raise TypeError(f"{name} cannot be a tool: {error}") from None
+    def tool(self, function: Function | str = "", *, name: str = "", description: str = "") -> Function:
+        if isinstance(function, str):
+            return lambda marked: self.tool(marked, name=name or function, description=description)
+        self.marked.append((function, name or function.__name__, description))
         return function
+
+    def describe_tools(self) -> None:
+        """After the import, so that a type may be defined below its use."""
+        for function, name, description in self.marked:
+            if name in self.tools:
+                raise ValueError(f"there are two tools named {name}")
+            try:
+                shape = of_function(function)
+            except (TypeError, NameError) as error:
+                raise TypeError(f"{name} cannot be a tool: {error}") from None
+            self.tools[name] = (function, shape, description or inspect.getdoc(function) or name)
 
     def serve(self) -> None:
         for line in self.incoming:
@@ -94,6 +103,8 @@ class Host:
     def answer(self, number: object, params: dict[str, Any]) -> None:
         try:
             result = result_of(self.call(number, params["name"], params.get("arguments", {})))
+            if len(json.dumps(result)) > MAX_RESULT_BYTES:
+                raise Mistake(f"the tool ran, and its result is over the limit of {MAX_RESULT_BYTES} bytes")
         except BaseException as error:
             said = str(error) if isinstance(error, (Mistake, CancelledError)) else described(error)
             result = {**result_of(said), "isError": True}

@@ -9,7 +9,7 @@ import json
 import pathlib
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
@@ -28,15 +28,22 @@ class Shape(NamedTuple):
 
 def of_function(function: Callable[..., Any]) -> Shape:
     """Its `read` gives the keyword arguments."""
-    hints = typing.get_type_hints(function, include_extras=True)
     parameters = inspect.signature(function).parameters
+    # Without the return type, which is not needed and may be known only to a type checker.
+    typed = {name: each.annotation for name, each in parameters.items() if each.annotation is not each.empty}
+    scope = getattr(inspect.unwrap(function), "__globals__", {})
+    hints = typing.get_type_hints(types.SimpleNamespace(__annotations__=typed), scope, include_extras=True)
     for name, parameter in parameters.items():
         if name not in hints:
             raise TypeError(f"the parameter {name} has no type")
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise TypeError(f"the parameter {name} cannot be given by its name")
     required = [name for name, parameter in parameters.items() if parameter.default is parameter.empty]
-    return record({name: hints[name] for name in parameters}, required, dict, 0)
+    shape = record({name: hints[name] for name in parameters}, required, dict, 0)
+    for name, parameter in parameters.items():
+        if type(parameter.default) in (str, int, bool):
+            shape.schema["properties"][name]["default"] = parameter.default
+    return shape
 
 
 def shape_of(hint: Any, depth: int) -> Shape:
@@ -69,8 +76,19 @@ def shape_of(hint: Any, depth: int) -> Shape:
         hints = typing.get_type_hints(hint, include_extras=True)
         return record({field.name: hints[field.name] for field in fields}, needed, hint, depth + 1)
     if hasattr(hint, "__required_keys__"):
-        return record(typing.get_type_hints(hint), sorted(hint.__required_keys__), dict, depth + 1)
+        return typed_dict(hint, depth + 1)
     raise TypeError(f"{hint!r} has no form in JSON")
+
+
+def typed_dict(kind: Any, depth: int) -> Shape:
+    """Its own list of required keys is wrong where annotations are strings."""
+    hints, required = typing.get_type_hints(kind, include_extras=True), set(kind.__required_keys__)
+    for name, hint in hints.items():
+        mark = getattr(typing.get_origin(hint), "_name", None)
+        if mark in ("Required", "NotRequired"):
+            hints[name] = typing.get_args(hint)[0]
+            required = required | {name} if mark == "Required" else required - {name}
+    return record(hints, sorted(required), dict, depth)
 
 
 def check(fits: bool, place: str, wanted: str) -> None:
@@ -151,6 +169,13 @@ def plain(value: Any) -> Any:
     """What `json.dumps` should write for a value that it does not know."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return dataclasses.asdict(value)
-    if isinstance(value, (set, frozenset)):
-        return list(value)
-    return value.value if isinstance(value, enum.Enum) else str(value)
+    if isinstance(value, enum.Enum):
+        return value.value
+    for method in ("model_dump", "isoformat", "tolist", "__fspath__"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    if type(value).__name__ in ("Decimal", "UUID"):
+        return str(value)
+    if isinstance(value, Iterable) and not isinstance(value, (bytes, bytearray)):
+        return dict(value) if isinstance(value, Mapping) else list(value)
+    raise Mistake(f"the tool ran, and returned a {type(value).__name__}, which has no form in JSON")

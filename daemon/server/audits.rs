@@ -30,6 +30,9 @@ struct Audit {
     by: Author,
     session: Option<String>,
     task: Option<String>,
+    /// A task's.
+    workspace: Option<String>,
+    /// As /tools names it.
     tool: String,
     /// Their first 2,000 characters.
     arguments: String,
@@ -43,6 +46,7 @@ struct Audit {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
 struct AuditsQuery {
     /// The `next` of the page before, or an item's `position`.
     after: Option<u64>,
@@ -94,6 +98,7 @@ fn audit_of(
         by: call.by,
         session,
         task,
+        workspace: call.workspace,
         tool: call.tool,
         arguments: call.arguments,
         time,

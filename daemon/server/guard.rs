@@ -55,8 +55,10 @@ pub async fn guard(State(app): State<App>, mut request: Request, next: Next) -> 
     tracing::debug!(%method, path = uri.path(), status = response.status().as_u16(), "answered");
     // A stream does not outlive its token. A call that has begun gets its result.
     let is_stream = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "text/event-stream");
-    Ok(match is_stream && method == "GET" && caller.expires.is_some() {
-        true => response.map(|body| Body::from_stream(body.into_data_stream().take_until(caller.expiry()))),
+    Ok(match is_stream && method == "GET" {
+        true => {
+            response.map(|body| Body::from_stream(body.into_data_stream().take_until(app.lapse_of(caller))))
+        }
         false => response,
     })
 }

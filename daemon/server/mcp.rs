@@ -68,7 +68,13 @@ async fn serve_mcp(
         return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, "busy", detail));
     }
     request.extensions_mut().insert(Workspace(query.workspace));
-    Ok(service.handle(request).await.into_response())
+    let is_goodbye = request.method() == axum::http::Method::DELETE;
+    let mut response = service.handle(request).await.into_response();
+    // The official Python client takes a 202 for a failure.
+    if is_goodbye && response.status() == StatusCode::ACCEPTED {
+        *response.status_mut() = StatusCode::OK;
+    }
+    Ok(response)
 }
 
 impl ServerHandler for Handler {
@@ -155,9 +161,9 @@ impl ServerHandler for Handler {
         };
         let mut result = task.result.unwrap_or_default();
         result["resultType"] = "complete".into();
-        result["_meta"]
-            .as_object_mut()
-            .map(|meta| meta.retain(|key, _| !key.starts_with("io.modelcontextprotocol/")));
+        if let Some(Value::Object(meta)) = result.get_mut("_meta") {
+            meta.retain(|key, _| !key.starts_with("io.modelcontextprotocol/"));
+        }
         let malformed = |error| {
             ErrorData::internal_error(format!("the tool ran, and its result is malformed: {error}"), None)
         };

@@ -64,6 +64,7 @@ struct App {
 /// One worker: a step is a chain of short messages, and waking a second thread for each costs more than it
 /// saves. Work that blocks has threads of its own.
 pub fn runtime() -> tokio::runtime::Builder {
+    share_one_heap();
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder.worker_threads(1);
     builder
@@ -191,6 +192,16 @@ fn router(app: App) -> anyhow::Result<Router> {
         .layer(DefaultBodyLimit::max(extract::MAX_BODY_BYTES))
         .layer(axum::middleware::from_fn_with_state(app.clone(), guard::guard))
         .with_state(app))
+}
+
+/// glibc gives each thread a heap of its own, and what one has freed is then of no use to the others.
+fn share_one_heap() {
+    // SAFETY: it only sets a number, and no other thread runs yet.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[allow(unsafe_code)]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
 }
 
 /// Each kernel and each client takes a descriptor, and the usual soft limit is 256 or 1,024.

@@ -37,7 +37,7 @@ struct SocketQuery {
     stream: Option<String>,
 }
 
-/// A WebSocket with one text message for each event, as /journal has it. It is closed when its token expires.
+/// A WebSocket with one text message for each event, as /journal has it. It is closed when its token lapses.
 #[utoipa::path(get, path = "/ws/events", params(SocketQuery), responses((status = 101), Problem))]
 async fn follow_events(
     State(app): State<App>,
@@ -53,13 +53,13 @@ async fn follow_events(
             format!("{MOST_SOCKETS} sockets are open, which is the limit"),
         )
     };
-    let (permit, inspector) = (app.sockets.try_acquire_owned().map_err(busy)?, app.tree.inspector()?);
+    let (permit, inspector) = (app.sockets.clone().try_acquire_owned().map_err(busy)?, app.tree.inspector()?);
     let after = query.after.unwrap_or_else(|| inspector.position());
     Ok(upgrade.max_message_size(MAX_INCOMING_BYTES).max_frame_size(MAX_INCOMING_BYTES).on_upgrade(async move |socket| {
         let (_permit, (mut outgoing, mut incoming)) = (permit, socket.split());
         let (code, reason) = tokio::select! {
             _ = send_events(&mut outgoing, &inspector, after, query.stream) => (close_code::RESTART, "connect again, after the last position"),
-            () = caller.expiry() => (close_code::POLICY, "the token has expired"),
+            () = app.lapse_of(caller) => (close_code::POLICY, "the token has expired or is revoked"),
             () = async { while let Some(Ok(_)) = incoming.next().await {} } => return,
         };
         let goodbye = Message::Close(Some(CloseFrame { code, reason: reason.into() }));

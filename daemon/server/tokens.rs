@@ -23,6 +23,7 @@ use utoipa_axum::routes;
 use super::{App, Problem};
 use crate::config::{self, Client, OWNER, Role};
 
+const RECHECK_AFTER: Duration = Duration::from_secs(2);
 const MOST_FAILURES: u32 = 20;
 const FAILURE_WINDOW: Duration = Duration::from_secs(60);
 
@@ -35,25 +36,27 @@ pub fn routes() -> OpenApiRouter<App> {
 pub struct Caller {
     pub name: String,
     pub role: Role,
-    pub expires: Option<Timestamp>,
+    /// `None` for the owner, whose token cannot lapse.
+    token: Option<(String, Timestamp)>,
 }
 
 /// For each client, when its wrong secrets began and how many there have been.
 #[derive(Default)]
 pub struct Failures(Mutex<HashMap<String, (Instant, u32)>>);
 
-impl Caller {
-    /// Ends when its token does.
-    pub async fn expiry(self) {
-        let Some(expires) = self.expires else { return std::future::pending().await };
-        tokio::time::sleep(Timestamp::now().duration_until(expires).try_into().unwrap_or_default()).await;
-    }
-}
-
 impl App {
+    /// Ends when the caller's token has expired or been revoked.
+    pub(super) async fn lapse_of(self, caller: Caller) {
+        let Some((token, expires)) = caller.token else { return std::future::pending().await };
+        while self.caller_with(&token).is_ok() {
+            let left = Duration::try_from(Timestamp::now().duration_until(expires)).unwrap_or_default();
+            tokio::time::sleep(left.min(RECHECK_AFTER)).await;
+        }
+    }
+
     pub(super) fn caller_with(&self, token: &str) -> Result<Caller, Problem> {
         if is_same(token, &self.token) {
-            return Ok(Caller { name: OWNER.into(), role: Role::Admin, expires: None });
+            return Ok(Caller { name: OWNER.into(), role: Role::Admin, token: None });
         }
         let refused = |code, detail| Problem::new(StatusCode::UNAUTHORIZED, code, detail);
         let unknown = || {
@@ -72,7 +75,7 @@ impl App {
         if expires <= Timestamp::now() {
             return Err(refused("token_expired", "the token has expired; get another from /oauth/token"));
         }
-        Ok(Caller { name: name.to_owned(), role: client.role, expires: Some(expires) })
+        Ok(Caller { name: name.to_owned(), role: client.role, token: Some((token.to_owned(), expires)) })
     }
 
     /// The client as the settings have it now, with its secret. The cause of a failure is for the log, not for strangers.

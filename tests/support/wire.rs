@@ -170,10 +170,9 @@ fn responses(reply: &Reply) -> Vec<Value> {
         events.push(json!({"type": format!("response.{kind}.delta"), "output_index": index, "delta": delta}));
         events.push(json!({"type": "response.output_item.done", "output_index": index, "item": item}));
     }
-    let usage =
-        json!({"input_tokens": 100, "output_tokens": 7, "input_tokens_details": {"cached_tokens": 60}});
+    let usage = json!({"input_tokens": 100, "output_tokens": 7, "total_tokens": 107, "input_tokens_details": {"cached_tokens": 60}});
     let output: Vec<_> = parts.into_iter().map(|(_, _, item)| item).collect();
-    events.push(json!({"type": "response.completed", "response": {"status": "completed", "output": output, "usage": usage}}));
+    events.push(json!({"type": "response.completed", "response": {"id": "resp_1", "status": "completed", "output": output, "usage": usage}}));
     events
 }
 

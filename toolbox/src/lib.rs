@@ -27,11 +27,13 @@ pub struct Options {
     pub respects_gitignore: bool,
     /// Whether the client is relume's daemon, which is told of jobs and finds a call's output file by its number.
     pub is_supervised: bool,
+    /// Whether files of long output are left to the client to remove. By default they go after a week.
+    pub keeps_output: bool,
 }
 
 impl Options {
     /// Both paths are absolute.
     pub fn new(workspace: PathBuf, state: PathBuf) -> Self {
-        Self { workspace, state, respects_gitignore: true, is_supervised: false }
+        Self { workspace, state, respects_gitignore: true, is_supervised: false, keeps_output: false }
     }
 }

@@ -52,12 +52,14 @@ pub async fn serve(options: Options) -> io::Result<()> {
         service.waiting().await.map(drop).map_err(io::Error::other)
     };
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hang_up = signal(SignalKind::hangup())?;
     let served = tokio::select! {
+        _ = hang_up.recv() => Ok(()),
         served = serving => served,
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     };
-    shell.end_all();
+    shell.end_all().await;
     served
 }
 

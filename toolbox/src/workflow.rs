@@ -16,7 +16,7 @@ const DESCRIPTION_CHARACTERS: usize = 500;
 const BRANCH_CHARACTERS: usize = 40;
 
 /// Keep a plan for work of several steps, which the user sees. Each call adds or changes one step, and returns the plan.
-/// Step 1 after a finished plan begins a new one.
+/// Step 1 begins a new plan, unless it is a revision or on a branch.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Step {
@@ -52,12 +52,16 @@ struct Entry {
     branch: Option<(String, u32)>,
 }
 
-pub fn run(options: &Options, step: Step) -> Outcome {
+pub fn run(options: &Options, mut step: Step) -> Outcome {
+    // Some models fill in every argument.
+    step.revises_step.take_if(|number| *number == 0);
+    step.branch_from_step.take_if(|number| *number == 0);
+    step.branch_id.take_if(|name| name.is_empty());
     let workspace = blake3::hash(options.workspace.as_os_str().as_encoded_bytes()).to_hex();
     let file = options.state.join(format!("plan-{workspace:.16}.json"));
     let mut plan: Plan =
         fs::read(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
-    if plan.is_finished && step.step_number == 1 {
+    if step.step_number == 1 && step.revises_step.is_none() && step.branch_id.is_none() {
         plan = Plan::default();
     }
     plan.take(step)?;
@@ -107,7 +111,7 @@ impl Plan {
     }
 
     fn branch_of(&self, step: &Step) -> Result<Option<(String, u32)>, String> {
-        let name = match step.branch_id.as_deref().filter(|name| !name.is_empty()) {
+        let name = match step.branch_id.as_deref() {
             None if step.branch_from_step.is_none() => return Ok(None),
             name => required(name, "branch_id")?,
         };

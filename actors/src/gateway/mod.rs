@@ -132,7 +132,7 @@ impl Entity for Gateway {
                     return Err(Error::new(ErrorKind::Stale, "the task may be in the archive"));
                 }
                 None => self
-                    .check_room(&order)
+                    .check_room(&order, limit.is_some())
                     .map(|()| Some(Event::TaskAccepted { id, order, route: *route, limit }))?,
             },
             Command::Cancel { id } => {
@@ -225,13 +225,14 @@ impl Gateway {
         ))
     }
 
-    fn check_room(&self, order: &Order) -> Result<(), Error> {
-        let bytes =
-            order.arguments.len() + self.open.values().map(|open| open.arguments.len()).sum::<usize>();
+    /// Apart for those that queue, so that a full queue keeps no direct call out.
+    fn check_room(&self, order: &Order, queues: bool) -> Result<(), Error> {
+        let alike = || self.open.values().filter(|open| open.queues == queues);
+        let bytes = order.arguments.len() + alike().map(|open| open.arguments.len()).sum::<usize>();
         let problem = format!(
             "{MOST_OPEN} tasks, or {MAX_OPEN_BYTES} bytes of arguments, are open, which is the limit"
         );
-        if self.open.len() < MOST_OPEN && bytes <= MAX_OPEN_BYTES {
+        if alike().count() < MOST_OPEN && bytes <= MAX_OPEN_BYTES {
             Ok(())
         } else {
             Err(Error::new(ErrorKind::Busy, problem))

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Call, CallId, Cause, Connection, Event, MOST_FAILURES, Next, Origin, Outcome, Purpose, Question, Server,
-    rpc,
+    Call, CallId, Cause, Connection, Event, GUEST, MOST_FAILURES, Next, Origin, Outcome, Purpose, Question,
+    Server, rpc,
 };
 use crate::runtime::Stamp;
 
@@ -27,7 +27,9 @@ impl Server {
             Event::Left { caller } => {
                 self.callers.remove(&caller);
                 self.notices.clear();
+                self.is_guest_leaving &= caller != GUEST;
             }
+            Event::GuestLeaving => self.is_guest_leaving = true,
             Event::Wanted if !matches!(self.next, Next::AfterBackoff { .. }) => {
                 (self.next, self.last_used_ms) = (Next::Now, time_ms)
             }

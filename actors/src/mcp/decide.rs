@@ -18,7 +18,11 @@ impl Server {
                 _ => self.wake().filter(|_| begins_turn).into_iter().collect(),
             },
             Command::Wake => self.wake().into_iter().collect(),
-            Command::Leave { caller, .. } if caller == GUEST => self.guest_leaving().into_iter().collect(),
+            Command::Leave { caller, .. } if caller == GUEST => (self.callers.contains_key(GUEST)
+                && !self.is_guest_leaving)
+                .then_some(Event::GuestLeaving)
+                .into_iter()
+                .collect(),
             Command::Leave { caller, since } => match self.callers.get(&caller) {
                 Some(known) if known.since <= since => {
                     let open = self.calls.keys().filter(|call| call.caller == caller);
@@ -68,7 +72,9 @@ impl Server {
     }
 
     pub(super) fn next_events(&self, now_ms: u64) -> Vec<Event> {
-        if let Some(event) = self.settle_question() {
+        if let Some(event) =
+            self.settle_question().or_else(|| self.guest_leaving().filter(|_| self.is_guest_leaving))
+        {
             return vec![event];
         }
         if self.callers.is_empty() {

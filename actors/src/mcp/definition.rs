@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -45,6 +46,8 @@ pub struct McpServer {
     pub call_timeout: Duration,
     /// Whether `server/discover` is tried before `initialize`. By default it is.
     pub probes: bool,
+    /// A change of this starts a new process beside the old, which finishes its calls. Any other change waits for them.
+    pub revision: String,
     pub(crate) is_toolbox: bool,
 }
 
@@ -131,6 +134,7 @@ impl McpServer {
             startup_timeout: Duration::from_secs(20),
             call_timeout: Duration::from_secs(300),
             probes: true,
+            revision: String::new(),
             is_toolbox: false,
         }
     }
@@ -141,7 +145,12 @@ impl McpServer {
 
     /// `placed`, which says whose the server is, with what this definition says of it.
     pub(crate) fn identify(&self, placed: Identity, services: &Services) -> Identity {
-        let fingerprint = self.fingerprint(services.salt.get(&services.home.salt_file()));
+        // A process keeps its folder, even once another has taken that name.
+        let folder = std::fs::metadata(&placed.workspace)
+            .ok()
+            .filter(|_| !self.is_remote())
+            .map(|folder| folder.ino());
+        let fingerprint = self.fingerprint(services.salt.get(&services.home.salt_file()), folder);
         Identity {
             fingerprint,
             is_remote: self.is_remote(),
@@ -152,7 +161,7 @@ impl McpServer {
     }
 
     /// Changes with anything that a running connection would not heed.
-    fn fingerprint(&self, salt: &[u8; 32]) -> String {
+    fn fingerprint(&self, salt: &[u8; 32], folder: Option<u64>) -> String {
         let (kind, mut parts) = match &self.transport {
             Transport::Stdio { command, arguments } => {
                 (0, std::iter::once(command).chain(arguments).collect())
@@ -162,8 +171,12 @@ impl McpServer {
         };
         parts.extend(self.env.values().chain(self.headers.values()).chain(&self.bearer_token));
         let parts: Vec<_> = parts.into_iter().map(Secret::source).collect();
-        let whole =
-            format!("{kind} {parts:?} {:?} {:?} {:?}", self.cwd, self.env.keys(), self.headers.keys());
+        let whole = format!(
+            "{kind} {folder:?} {parts:?} {:?} {:?} {:?}",
+            self.cwd,
+            self.env.keys(),
+            self.headers.keys()
+        );
         blake3::keyed_hash(salt, whole.as_bytes()).to_hex()[..16].to_owned()
     }
 

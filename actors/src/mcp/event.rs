@@ -103,6 +103,8 @@ pub enum Event {
     Notified {
         notice: u64,
     },
+    /// The gateway leaves once it has recorded all its calls.
+    GuestLeaving,
 }
 
 /// A server's command, URL and variables may be secret, so only their salted fingerprint is stored.

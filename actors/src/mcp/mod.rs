@@ -31,6 +31,7 @@ pub mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -79,6 +80,7 @@ pub struct Server {
     last_used_ms: u64,
     /// Until its session has them, by the numbers of their events.
     notices: BTreeMap<u64, Notice>,
+    is_guest_leaving: bool,
 }
 
 /// When there is no connection: whether one is made.
@@ -363,6 +365,11 @@ impl Server {
     /// It is to be restarted, and takes no call until those that it has have ended.
     fn is_draining(&self) -> bool {
         self.connection.as_ref().is_some_and(|connection| connection.is_outdated && connection.jobs == 0)
+    }
+
+    /// What is left of `patience`, counted from when it was asked to start.
+    pub fn patience_left(&self, patience: Duration, now_ms: u64) -> Duration {
+        patience.saturating_sub(Duration::from_millis(now_ms.saturating_sub(self.last_used_ms)))
     }
 
     pub fn is_starting(&self) -> bool {

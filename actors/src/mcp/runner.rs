@@ -170,7 +170,7 @@ impl Worker {
             }
             Some(Target::Program(mut launch)) => {
                 if dial.identity.is_toolbox {
-                    toolbox::complete(&mut launch, &dial.identity, services);
+                    toolbox::complete(&mut launch, &self.shared.id, &dial.identity, services);
                 }
                 stdio::link(&self, Some(launch), secrets).await
             }

@@ -1,12 +1,13 @@
 //! The toolbox: a stdio server that each session has for itself, and that starts at its first call.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Catalogue, Identity, McpServer, Peer};
+use super::{Catalogue, GUEST, Identity, McpServer, Peer};
 use crate::keeper::Launch;
 use crate::services::Services;
 use crate::{Secret, Settings, kernel};
@@ -21,6 +22,8 @@ pub struct Toolbox {
     /// As the host declared it, so that its tools are offered with no process.
     pub catalogue: Arc<Catalogue>,
     version: String,
+    /// By session: the ids of those that started before a client had brought its variables.
+    stand_ins: Mutex<HashMap<String, String>>,
 }
 
 impl Toolbox {
@@ -29,9 +32,14 @@ impl Toolbox {
         let digest = blake3::hash(Value::from(tools).to_string().as_bytes());
         Self {
             program,
+            stand_ins: Mutex::default(),
             catalogue: catalogue.into(),
             version: format!("{} {digest}", env!("CARGO_PKG_VERSION")),
         }
+    }
+
+    pub fn stand_ins(&self) -> MutexGuard<'_, HashMap<String, String>> {
+        self.stand_ins.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn server(&self, settings: &Settings) -> McpServer {
@@ -47,10 +55,16 @@ impl Toolbox {
 }
 
 /// Unlike other servers it gets the variables that a kernel gets, and its owner's folder for output.
-pub fn complete(launch: &mut Launch, identity: &Identity, services: &Services) {
+pub fn complete(launch: &mut Launch, id: &str, identity: &Identity, services: &Services) {
     let (owner, workspace) =
         (identity.session.as_deref().unwrap_or_default(), Path::new(&identity.workspace));
     launch.environment =
         kernel::variables(&services.settings_or_default(), workspace, &services.environment_of(owner));
+    if let Some(toolbox) =
+        services.toolbox.as_ref().filter(|_| !services.environments.borrow().contains_key(owner))
+    {
+        toolbox.stand_ins().insert(owner.to_owned(), id.to_owned());
+    }
     launch.arguments.extend(["--state".into(), services.home.output_folder(owner).into()]);
+    launch.arguments.extend((owner != GUEST).then(|| "--keep-output".into()));
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::servers::Wish;
 use super::tools::{self, Action, Code};
-use super::{Call, Event, Input, Open, Pause, Queued, Session, Step, Turn};
+use super::{Call, Event, Input, Open, Outcome, Pause, Queued, Session, Step, Turn};
 use crate::kernel::CellResult;
 use crate::mcp::rpc::clipped;
 use crate::model::{Item, Native, ToolCall, Usage, arguments_object, sound_arguments, sound_name};
@@ -114,12 +114,16 @@ impl Open {
                 }
             }),
             Event::Resumed => self.change_turn(|turn| turn.paused = None),
-            Event::TurnEnded { inputs, outcome: _, output: _, usage } => {
+            Event::TurnEnded { inputs, outcome, output: _, usage } => {
                 for id in &inputs {
                     self.unqueue(id);
                     self.inputs.end(id, stamp.seq);
                 }
-                self.turn.take_if(|turn| inputs.contains(&turn.first.id));
+                if self.turn.take_if(|turn| inputs.contains(&turn.first.id)).is_some()
+                    && outcome == Outcome::Interrupted
+                {
+                    self.queue.iter_mut().for_each(Queued::let_sleep);
+                }
                 self.usage.add(usage);
                 self.updated = stamp;
             }
@@ -260,6 +264,15 @@ impl Open {
 
     fn change_turn(&mut self, change: impl FnOnce(&mut Turn)) {
         self.turn.as_mut().map(change);
+    }
+}
+
+impl Queued {
+    /// The user has just stopped the model, so a notice that was waiting does not start it again.
+    fn let_sleep(&mut self) {
+        if let Input::Notice { wakes, .. } = &mut self.input {
+            *wakes = false;
+        }
     }
 }
 

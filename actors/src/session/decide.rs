@@ -99,7 +99,7 @@ impl Open {
             Command::Resume => {
                 self.turn.as_ref().and_then(|turn| turn.paused.as_ref()).map(|_| vec![Event::Resumed])
             }
-            Command::Delete => Some(vec![Event::Deleted]),
+            Command::Delete => Some(self.delete()),
             Command::Prepared { turn, context, loss } => {
                 preparing(turn).map(|turn| self.begin(turn, context, loss))
             }
@@ -177,6 +177,23 @@ impl Open {
             }
             None => turn.end_interrupted(None),
         })
+    }
+
+    /// What is open ends first, so that it is in the audits.
+    fn delete(&self) -> Vec<Event> {
+        let error = || "outcome unknown: the session was deleted".to_owned();
+        let call = self
+            .turn
+            .iter()
+            .filter_map(Turn::call)
+            .map(|call| call.finished(CellResult::default().failed(error(), "")));
+        let errands = self
+            .servers
+            .errands
+            .server_calls()
+            .map(|(errand, _)| Event::ErrandEnded { errand, error: Some(error()) });
+        let turn = self.turn.iter().map(|turn| turn.end(Outcome::Interrupted, None));
+        call.chain(errands).chain(turn).chain([Event::Deleted]).collect()
     }
 
     /// The user's cells that had not begun count too, since the original may have gone on to run them.

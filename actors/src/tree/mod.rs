@@ -88,7 +88,9 @@ impl Tree {
     ) -> Result<bool, Error> {
         let workspace = real_workspace(workspace)?;
         let is_new = self.tell(id, Command::Create { workspace }).await?;
-        environment.into_iter().for_each(|environment| self.0.services.set_environment(id, environment));
+        if let Some(environment) = environment {
+            self.take_environment(id, environment).await?;
+        }
         self.offer_servers(id).await.map(|()| is_new)
     }
 
@@ -110,8 +112,15 @@ impl Tree {
     /// Until then, and after a restart, it has this process's. A turn that is paused for want of a key goes on.
     pub async fn set_environment(&self, id: &str, environment: Environment) -> Result<(), Error> {
         summary(&self.enter(id)?.0.journal, id).await?;
+        self.take_environment(id, environment).await
+    }
+
+    /// A toolbox that had to make do with this process's variables is replaced.
+    async fn take_environment(&self, id: &str, environment: Environment) -> Result<(), Error> {
         self.0.services.set_environment(id, environment);
-        Ok(())
+        let stand_in = self.0.services.toolbox.as_ref().and_then(|toolbox| toolbox.stand_ins().remove(id));
+        let Some(server) = stand_in else { return Ok(()) };
+        self.generation()?.0.servers.tell(&server, mcp::Command::Restart).await.map(drop)
     }
 
     /// One session. Loads no actor and starts no kernel.

@@ -121,17 +121,18 @@ impl Tree {
     }
 
     /// Gives each server of this name a new connection, once no call is with it. If the settings no longer have
-    /// it, its sessions drop it. Returns how many there are.
+    /// it or its revision, its sessions drop it. Returns how many there are.
     pub async fn restart_servers(&self, name: &str) -> Result<usize, Error> {
         let ((generation, _permit), services) = (self.generation()?, &self.0.services);
         let (settings, mut listed) = (services.settings()?, listed_servers(&generation).await?);
         listed.retain(|(_, own, _)| own == name);
         for (id, _, workspace) in &listed {
-            if services
-                .servers_of(&settings, workspace.as_ref())
-                .get(name)
-                .is_some_and(|server| server.why_unusable().is_none())
-            {
+            let defined = services.servers_of(&settings, workspace.as_ref());
+            let is_current = defined.get(name).is_some_and(|server| {
+                server.why_unusable().is_none()
+                    && (server.per_session || *id == servers::id_of(name, server, workspace, ("", 0)))
+            });
+            if is_current {
                 generation
                     .journal
                     .sync(generation.servers.tell(id, mcp::Command::Restart).await?.position)
@@ -209,7 +210,7 @@ impl Tree {
 }
 
 /// The id, name and workspace of each.
-async fn listed_servers(generation: &Generation) -> Result<Vec<(String, String, String)>, Error> {
+pub(super) async fn listed_servers(generation: &Generation) -> Result<Vec<(String, String, String)>, Error> {
     let entries = generation.journal.index_entries(Server::LISTING, "", usize::MAX).await?;
     let listed = entries.into_iter().map(|(key, value)| {
         let (name, workspace) = relume_journal::decode(&value)?;

@@ -1,13 +1,16 @@
 //! The tools that the gateway has in a workspace, and which of them a name means.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::root::Generation;
+use super::servers::listed_servers;
 use super::{Tree, real_workspace};
 use crate::gateway::{Route, claim_on};
 use crate::mcp::{self, GUEST, Server, TOOLBOX};
+use crate::runtime::now_ms;
 use crate::session::servers::{self, Choice, Chosen};
 use crate::{Error, ErrorKind, Invocation, ServerInfo, ToolInfo};
 
@@ -28,9 +31,10 @@ impl Tree {
             return unusable.map(|(_, why)| ServerInfo::unstarted(name, Some(why))).ok_or_else(unknown);
         };
         join(&generation, chosen, true).await?;
+        let patience = patience_for(&generation, chosen).await?;
         let settled =
             generation.servers.until(&chosen.id, |server: &Server| (!server.is_starting()).then_some(()));
-        let _ = tokio::time::timeout(Duration::from_millis(chosen.startup_timeout_ms), settled).await;
+        let _ = tokio::time::timeout(patience, settled).await;
         self.server(&generation, &chosen.id).await
     }
 
@@ -84,13 +88,14 @@ impl Tree {
             Ok(tools) => return Ok(tools),
             Err(ticket) => ticket,
         };
+        let mut patiences = HashMap::new();
         for chosen in &chosen {
             if may_start && !chosen.identity.is_toolbox {
                 join(generation, chosen, true).await?;
+                patiences.insert(chosen.id.clone(), patience_for(generation, chosen).await?);
             }
         }
-        let patience =
-            |chosen: &Chosen| Duration::from_millis(if may_start { chosen.startup_timeout_ms } else { 0 });
+        let patience = |chosen: &Chosen| patiences.get(&chosen.id).copied().unwrap_or_default();
         let standings = servers::gather(&generation.servers, services, chosen, patience).await;
         generation.journal.sync_all().await?;
         let listed = standings.iter().flat_map(|(chosen, standing)| {
@@ -120,10 +125,34 @@ impl Tree {
     }
 }
 
-/// Also has a server whose definition has changed restarted.
-async fn join(generation: &Generation, chosen: &Chosen, wakes: bool) -> Result<(), Error> {
-    let join = mcp::Command::Join { claim: claim_on(chosen.identity.clone()), begins_turn: wakes };
-    generation.servers.tell(&chosen.id, join).await.map(drop)
+/// Also has a server whose definition has changed restarted, and leaves its earlier revisions.
+async fn join(
+    generation: &Generation,
+    Chosen { id, identity, .. }: &Chosen,
+    wakes: bool,
+) -> Result<(), Error> {
+    let join = mcp::Command::Join { claim: claim_on(identity.clone()), begins_turn: wakes };
+    if generation.servers.tell(id, join).await?.changed && identity.session.is_none() {
+        for (other, name, workspace) in listed_servers(generation).await? {
+            if other != *id && (&name, &workspace) == (&identity.name, &identity.workspace) {
+                generation
+                    .servers
+                    .tell(&other, mcp::Command::Leave { caller: GUEST.into(), since: 0 })
+                    .await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// So that one that hangs as it starts holds up only the first calls.
+async fn patience_for(generation: &Generation, chosen: &Chosen) -> Result<Duration, Error> {
+    let whole = Duration::from_millis(chosen.startup_timeout_ms);
+    Ok(generation
+        .servers
+        .until(&chosen.id, move |server| Some(server.patience_left(whole, now_ms())))
+        .await?
+        .0)
 }
 
 /// The server and its name for the tool.

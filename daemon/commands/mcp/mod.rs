@@ -41,7 +41,7 @@ pub async fn run(client: &Client, command: McpCommand) -> anyhow::Result<()> {
         McpCommand::Logout { name, folder } => login::logout(client, &name, &folder.path()?).await,
         McpCommand::Restart { name } => {
             let said = if restart(client, &name).await? {
-                "Restarting."
+                "It restarts once no call or job is with it."
             } else {
                 "No session has a server of that name."
             };

@@ -109,7 +109,9 @@ async fn a_token_outlives_the_daemon_and_not_its_secret_and_cannot_be_changed() 
     }
     world.configure(|config| config["clients"]["developer"]["role"] = json!("observer"));
     assert_eq!(status_with(&world, &token, Method::DELETE, "/sessions/s").await, 403);
+    let mut socket = world.socket(&token, "").await.unwrap();
     world.configure(|config| config["clients"]["developer"]["secret"] = json!("another"));
+    assert_has(&soon(socket.next()).await.unwrap().unwrap().to_string(), &["revoked"]);
     assert_eq!(status_with(&world, &token, Method::GET, "/sessions").await, 401);
     world.configure(|config| config["clients"]["developer"]["role"] = json!("root"));
     assert_eq!(status_with(&world, &token, Method::GET, "/sessions").await, 503);
@@ -147,6 +149,10 @@ async fn audits_say_who_called_what_and_how_it_ended() {
     world.eval("1").await;
     world.put_task("t", "true").await;
     world.task("t").await;
+    let gate = Gate::new().await;
+    world.start_call("shell", json!({"command": gate.command()})).await;
+    let _at_gate = gate.reached().await;
+    world.ok(&["rm", "s"]).await;
     world.crash().await;
 
     let audits = world.items("/audits").await;
@@ -155,12 +161,17 @@ async fn audits_say_who_called_what_and_how_it_ended() {
             .map(|key| audit[key].as_str().unwrap_or("-"))
             .join(" ")
     };
+    let tools = world.items("/tools").await;
     let expected = [
         "developer gateway - shell failed exit code 4",
-        "developer cell s fake/fail failed the disk is on fire",
+        &format!(
+            "developer cell s {} failed the disk is on fire",
+            text(&tools.iter().find(|tool| tool["tool"] == "fail").unwrap()["name"])
+        ),
         "developer model s python completed -",
         "owner user s python completed -",
         "owner gateway - shell completed -",
+        "owner user s shell failed outcome unknown: the session was deleted",
     ];
     assert_eq!(audits.iter().map(gist).collect::<Vec<_>>(), expected);
     assert_eq!((text(&audits[1]["arguments"]), text(&audits[4]["task"])), (r#"{"why":1}"#, "t"));

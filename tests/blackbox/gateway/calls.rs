@@ -81,6 +81,17 @@ async fn tasks_wait_for_room_and_can_be_cancelled_queued_or_running() {
 }
 
 #[tokio::test]
+async fn a_workspace_that_is_made_anew_gets_a_new_process() {
+    let world = World::with_fake(json!({}), json!({})).await;
+    world.done("fake/env", json!({})).await;
+    std::fs::remove_dir(&world.workspace).and_then(|()| std::fs::create_dir(&world.workspace)).unwrap();
+    assert_has(
+        &world.done("fake/env", json!({})).await,
+        &[&format!(r#""cwd": "{}""#, world.workspace.display())],
+    );
+}
+
+#[tokio::test]
 async fn hanging_up_cancels_an_invocation() {
     let (world, gate) = (World::started(Protocol::Chat).await, Gate::new().await);
     let _at_gate = tokio::select! {

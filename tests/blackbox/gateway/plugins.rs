@@ -29,6 +29,13 @@ async def _measure(points: list[Point], unit: Unit, mode: Literal["sum"] = "sum"
 @tool
 def leave(how: str) -> None:
     sys.exit(how) if how else 1 / 0
+
+@tool("give")
+def _give(what: "Later") -> "OnlyForTheChecker":
+    return eval(what["code"])
+
+class Later(__import__("typing").TypedDict):
+    code: str
 "#;
 
 fn install(world: &World, name: &str, source: &str) {
@@ -47,20 +54,20 @@ async fn reload(world: &World) -> Value {
 
 #[tokio::test]
 async fn typed_functions_become_tools_for_programs_and_the_model() {
-    let world = World::started(Protocol::Chat).await;
+    let mut world = World::started(Protocol::Chat).await;
     install(&world, "shapes.py", SHAPES);
     install(&world, "_shared.py", "GREETING = 'hello'");
     std::fs::write(world.workspace.join("json.py"), "raise SystemExit('the workspace was imported')")
         .unwrap();
     let plugins = world.items("/plugins").await;
-    let properties = json!({"name": {"type": "string", "description": "Whom"}, "times": {"type": "integer"}});
+    let properties = json!({"name": {"type": "string", "description": "Whom"}, "times": {"type": "integer", "default": 1}});
     assert_eq!(
-        (plugins.len(), &plugins[0]["tools"][0]["description"]),
+        (plugins.len(), &plugins[0]["tools"][1]["description"]),
         (1, &json!("Greets someone.")),
         "{plugins:?}"
     );
     assert_eq!(
-        plugins[0]["tools"][0]["schema"],
+        plugins[0]["tools"][1]["schema"],
         json!({"type": "object", "properties": properties, "required": ["name"]})
     );
 
@@ -73,11 +80,18 @@ async fn typed_functions_become_tools_for_programs_and_the_model() {
         ("greet", json!({"name": "x", "tims": 1}), "no argument \"tims\""),
         ("measure", json!({"points": [{"x": "1"}], "unit": "m"}), "\"points[0].x\" must be of type number"),
         ("measure", json!({"points": [], "unit": "km"}), "\"unit\" must be one of [\"m\"]"),
+        ("give", json!({"what": {"code": "b'x'"}}), "a bytes, which has no form in JSON"),
         ("leave", json!({"how": "bye"}), "SystemExit: bye"),
         ("leave", json!({"how": ""}), "shapes.py\", line 29"),
     ] {
         assert_has(&world.refused(tool, arguments).await, &[why]);
     }
+    let code = "[(n for n in (1, 2)), __import__('datetime').datetime(2030, 1, 2), os.environ['KEY']]";
+    world.configure(|config| config["plugins"] = json!({"shapes": {"env": {"KEY": "given"}}}));
+    assert_eq!(
+        world.done("give", json!({"what": {"code": code}})).await,
+        r#"[[1, 2], "2030-01-02T00:00:00", "given"]"#
+    );
     world.say("work").await;
     world.model.next().await.call_tool("mcp_plugin-shapes_greet", json!({"name": "you"}));
     assert_eq!(world.model.next().await.last_result(), "hello you");
@@ -122,9 +136,25 @@ async fn a_plugins_call_survives_a_kill_and_a_reload() {
     world.crash().await;
     install(&world, "p.py", &versioned(2, &gate));
     reload(&world).await;
+    assert_eq!(world.done("version", json!({})).await, "2");
     drop(at_gate);
-    assert_eq!(
-        (said(&world.task("t").await["result"]), &*world.done("version", json!({})).await),
-        ("1", "2")
-    );
+    assert_eq!(said(&world.task("t").await["result"]), "1");
+    let path = format!("/servers?workspace={}", world.workspace.display());
+    until(async || world.items(&path).await.len() == 1).await;
+}
+
+#[tokio::test]
+async fn one_that_hangs_as_it_starts_is_waited_for_once() {
+    let (mut world, gate) = (World::started(Protocol::Chat).await, Gate::new().await);
+    install(&world, "good.py", &versioned(1, &gate));
+    install(&world, "hangs.py", &gate.to_string());
+    world.configure(|config| config["plugins"] = json!({"hangs": {"startupTimeoutMs": 1000}}));
+    // Waiting each time would outlast the tests' patience.
+    soon(async {
+        for _ in 0..100 {
+            assert_eq!(world.done("version", json!({})).await, "1");
+        }
+    })
+    .await;
+    assert_eq!(world.server("plugin-hangs").await["state"], "starting");
 }

@@ -63,6 +63,7 @@ async fn a_change_keeps_the_bom_the_encoding_and_the_line_ends() {
     for (before, after) in [
         (b"\xEF\xBB\xBFa\r\nb\r\nc".to_vec(), "\u{feff}x\r\né\r\nc".as_bytes().to_vec()),
         (b"a\nb\r\n\xFC".to_vec(), b"x\n\xE9\r\n\xFC".to_vec()),
+        (b"a\nb\n\xC3\xBC\xFF".to_vec(), b"x\n\xC3\xA9\n\xC3\xBC\xFF".to_vec()),
         (utf16("\u{feff}a\r\nb\r\n"), utf16("\u{feff}x\r\né\r\n")),
     ] {
         fs::write(world.workspace.join("a"), &before).unwrap();
@@ -108,6 +109,9 @@ async fn undo_goes_ten_deep_outlasts_the_toolbox_and_refuses_to_lose_another_cha
     }
     assert_has(&world.refused(EDITOR, plain("undo_edit", "a")).await, &["no edit to undo"]);
     world.done(EDITOR, write("new", "x")).await;
+    world.done(EDITOR, write("new", "y")).await;
+    fs::write(world.workspace.join("new"), "x").unwrap();
+    assert_has(&world.refused(EDITOR, plain("undo_edit", "new")).await, &["taken back already"]);
     world.done(EDITOR, plain("undo_edit", "new")).await;
     assert!(!world.workspace.join("new").exists());
 }

@@ -95,7 +95,7 @@ async fn it_serves_with_no_daemon_and_its_commands_end_with_it() {
     let (mut input, mut output) =
         (toolbox.stdin.take().unwrap(), BufReader::new(toolbox.stdout.take().unwrap()));
     let hello = json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}});
-    let call = json!({"name": "shell", "arguments": {"command": "echo begun; sleep 999"}, "_meta": {"progressToken": 1}});
+    let call = json!({"name": "shell", "arguments": {"command": "nohup sleep 999 >/dev/null 2>&1 & echo begun; timeout 999 sleep 999; true"}, "_meta": {"progressToken": 1}});
     for (id, (method, params)) in [("initialize", hello), ("tools/call", call)].into_iter().enumerate() {
         let request = json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params});
         input.write_all(format!("{request}\n").as_bytes()).await.unwrap();

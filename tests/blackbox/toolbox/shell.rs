@@ -66,10 +66,16 @@ async fn the_model_has_two_tools_with_no_process_and_the_rest_by_a_setting() {
 
 #[tokio::test]
 async fn a_command_has_the_clients_variables_but_no_key_and_no_input() {
-    let world = world().await;
+    let world =
+        World::with_config(json!({"clients": {"ci": {"secret": "${CI_SECRET}", "role": "admin"}}})).await;
     let mut run = world.command(&["run", "work"]);
-    let run = run.env("MINE", "é $x").env("OPENAI_API_KEY", "sk-secret").spawn().unwrap();
-    world.model.next().await.shell("echo \"$MINE/$OPENAI_API_KEY/$(cat)\"; pwd");
+    let run = run
+        .env("MINE", "é $x")
+        .env("OPENAI_API_KEY", "sk-secret")
+        .env("CI_SECRET", "secret")
+        .spawn()
+        .unwrap();
+    world.model.next().await.shell("echo \"$MINE/$OPENAI_API_KEY$CI_SECRET/$(cat)\"; pwd");
     let request = world.model.next().await;
     assert_eq!(request.last_result(), format!("é $x//\n{}\n[exit code 0]", world.workspace.display()));
     request.answer("done");
@@ -80,7 +86,11 @@ async fn a_command_has_the_clients_variables_but_no_key_and_no_input() {
 async fn output_is_live_and_an_interrupt_ends_the_whole_group_and_keeps_what_was_printed() {
     let world = world().await;
     let (mut events, input) = (world.events(0).await, world.say("work").await);
-    world.model.next().await.shell("(trap '' TERM; echo $BASHPID > child; sleep 999) & echo so far; wait");
+    world
+        .model
+        .next()
+        .await
+        .shell("timeout 999 sh -c \"trap '' TERM; echo \\$\\$ > child; sleep 999\" & echo so far; wait");
     assert_eq!(events.until("output").await.data["text"], "so far\n");
     let child = pid_in(&world, "child").await;
     world.interrupt().await;
@@ -176,9 +186,34 @@ async fn a_job_that_ends_in_mid_turn_is_told_at_the_next_step() {
 }
 
 #[tokio::test]
+async fn a_job_that_ended_before_an_interrupt_does_not_start_the_model_again() {
+    let (world, gate) = (world().await, Gate::new().await);
+    start_job(&world, &gate.command()).await;
+    world.say("go on").await;
+    let _request = world.model.next().await;
+    drop(gate.reached().await);
+    world.event("notified").await;
+    world.interrupt().await;
+    assert_eq!(world.get("/sessions/s").await["state"], "idle");
+    assert_has(&world.notices().await[1], &["job 1 has ended"]);
+}
+
+#[tokio::test]
+async fn a_toolbox_that_started_before_the_client_came_gets_its_variables() {
+    let world = world().await;
+    assert_eq!(world.call("shell", json!({"command": "echo $MINE$REPLY"})).await, "\n[exit code 0]");
+    world.put("/sessions/s/environment", json!({"MINE": "x", "PATH": "/usr/bin:/bin"})).await;
+    assert_has(
+        &world.call("shell", json!({"command": "echo $MINE; sleep 999 &"})).await,
+        &["x\n", "left a process running"],
+    );
+    assert_eq!(world.ok(&["mcp", "call", "-s", "s", "shell", "command=true"]).await, "[exit code 0]");
+}
+
+#[tokio::test]
 async fn a_job_keeps_the_toolbox_through_idleness_and_a_change_of_settings_until_it_is_stopped() {
     let mut world = World::with_config(json!({"mcpIdleMs": 1000})).await;
-    start_job(&world, "echo $$ > pid; sleep 999").await;
+    start_job(&world, "sleep 999 & echo $! > pid").await;
     let pid = pid_in(&world, "pid").await;
     world.configure(|config| config["toolbox"] = json!({"respectGitignore": false}));
     assert_has(&world.call("shell", json!({"action": "list"})).await, &["job 1 (running)"]);

@@ -70,9 +70,9 @@ pub fn run(options: &Options, Arguments { path, action, old_name, new_name }: Ar
     if language != Language::Python {
         return Err(shown(&file.path, "`rename` is for Python alone"));
     }
-    let renamed =
-        rename::function(&text.content, &required(old_name, "old_name")?, &required(new_name, "new_name")?)?;
-    Ok(file.change(&text, &renamed)?.into())
+    let old_name = required(old_name, "old_name")?;
+    let renamed = rename::function(&text.content, &old_name, &required(new_name, "new_name")?)?;
+    Ok((rename::leftovers(&renamed, &old_name) + &file.change(&text, &renamed)?).into())
 }
 
 impl Language {

@@ -37,6 +37,9 @@ const TYPES: &[&str] = &[
     "impl_item",
     "mod_item",
     "type_item",
+    "const_item",
+    "static_item",
+    "class",
     "class_declaration",
     "abstract_class_declaration",
     "interface_declaration",
@@ -53,7 +56,12 @@ const NAMERS: &[(&str, &str)] = &[
     ("public_field_definition", "value"),
     ("assignment_expression", "right"),
     ("export_statement", "value"),
+    ("pair", "value"),
 ];
+/// Calls that give back a function like the one that they are given.
+const WRAPPERS: &[&str] = &["memo", "forwardRef", "debounce", "throttle"];
+/// What a line begins with, if its node is in one of these.
+const LEADERS: &[&str] = &["decorated_definition", "export_statement"];
 
 struct Outline<'a> {
     source: &'a str,
@@ -85,22 +93,23 @@ impl Outline<'_> {
         let kind = node.kind();
         let callee = node.child_by_field_name("function").map(|callee| &self.source[callee.byte_range()]);
         let is_reexport = kind == "export_statement" && node.child_by_field_name("source").is_some();
-        if IMPORTS.contains(&kind) || is_reexport || (kind == "call_expression" && callee == Some("require"))
+        if IMPORTS.contains(&kind)
+            || is_reexport
+            || (kind == "call_expression" && matches!(callee, Some("require" | "import")))
         {
-            let line = self.line(node, node.end_byte(), 0);
+            let whole = node.parent().filter(|parent| parent.kind() == "variable_declarator").unwrap_or(node);
+            let line = self.line(whole, whole.end_byte(), 0);
             return self.imports.push_str(&line);
         }
         let namer = NAMERS.iter().find(|(own, _)| *own == kind);
-        let value = namer
-            .and_then(|(_, field)| node.child_by_field_name(field))
-            .filter(|value| FUNCTION_VALUES.contains(&value.kind()));
+        let value = namer.and_then(|(_, field)| self.function_in(node.child_by_field_name(field)?));
         if let Some(level) =
             indent.filter(|_| FUNCTIONS.contains(&kind) || TYPES.contains(&kind) || value.is_some())
         {
             let line = self.line(node, self.head_end(value.unwrap_or(node)), level);
             self.signatures.push_str(&line);
             indent = TYPES.contains(&kind).then_some(level + 1);
-        } else if FUNCTION_VALUES.contains(&kind) {
+        } else if FUNCTION_VALUES.contains(&kind) && !is_called_at_once(node) {
             indent = None;
         }
         for child in children(node).into_iter().filter(|_| depth < MAX_DEPTH) {
@@ -108,13 +117,26 @@ impl Outline<'_> {
         }
     }
 
+    fn function_in<'tree>(&self, mut value: Node<'tree>) -> Option<Node<'tree>> {
+        while let Some(callee) = value.child_by_field_name("function") {
+            self.source[callee.byte_range()].rsplit('.').next().filter(|name| WRAPPERS.contains(name))?;
+            value = value.child_by_field_name("arguments")?.named_child(0)?;
+        }
+        FUNCTION_VALUES.contains(&value.kind()).then_some(value)
+    }
+
     fn head_end(&self, node: Node<'_>) -> usize {
-        let before_brace = || self.source[node.byte_range()].find('{').map(|brace| node.start_byte() + brace);
-        let Some(body) =
-            node.child_by_field_name("body").filter(|body| body.kind() != "ordered_field_declaration_list")
-        else {
-            let has_braces = ["type_spec", "macro_definition"].contains(&node.kind());
-            return before_brace().filter(|_| has_braces).unwrap_or(node.end_byte());
+        let field = |name| node.child_by_field_name(name);
+        let Some(body) = field("body").filter(|body| body.kind() != "ordered_field_declaration_list") else {
+            let last = match node.kind() {
+                "type_spec" => field("type")
+                    .filter(|own| matches!(own.kind(), "struct_type" | "interface_type"))
+                    .and_then(|own| own.child(0)),
+                "macro_definition" => field("name"),
+                "const_item" | "static_item" => field("type"),
+                _ => None,
+            };
+            return last.unwrap_or(node).end_byte();
         };
         // Comments may stand between a Python definition's colon and its body.
         let before =
@@ -122,12 +144,44 @@ impl Outline<'_> {
         before.map_or(body.start_byte(), |last| last.end_byte())
     }
 
+    /// On one line, with no comments, and with its strings as they are.
     fn line(&self, node: Node<'_>, end: usize, indent: usize) -> String {
-        let words: Vec<_> =
-            self.source[node.start_byte()..end].split_whitespace().take(LINE_CHARACTERS).collect();
-        let text = words.join(" ").replace("( ", "(").replace(", )", ")").replace(" )", ")");
-        let keyword = if node.kind() == "type_spec" { "type " } else { "" };
+        let declaration = node
+            .parent()
+            .filter(|parent| node.kind() == "variable_declarator" && parent.named_child_count() == 1);
+        let leader = declaration.unwrap_or(node).parent().filter(|parent| LEADERS.contains(&parent.kind()));
+        let (mut text, mut reached) = (String::new(), None);
+        let mut unread = vec![leader.unwrap_or(node)];
+        while let Some(part) =
+            unread.pop().filter(|part| part.start_byte() < end && text.len() < LINE_CHARACTERS)
+        {
+            if part.is_extra() {
+                continue;
+            } else if part.child_count() > 0 && !part.kind().contains("string") {
+                unread.extend(part.children(&mut part.walk()).collect::<Vec<_>>().into_iter().rev());
+                continue;
+            }
+            let (gap, token) = (
+                &self.source[reached.unwrap_or(part.start_byte())..part.start_byte()],
+                &self.source[part.byte_range()],
+            );
+            if token == ")" && gap.contains('\n') && text.ends_with(',') {
+                text.pop();
+            } else if !gap.is_empty() && token != ")" && !text.ends_with('(') {
+                text.push(' ');
+            }
+            text += &token.replace(['\r', '\n'], " ");
+            reached = Some(part.end_byte());
+        }
+        let keyword = if matches!(node.kind(), "type_spec" | "type_alias") { "type " } else { "" };
         let (number, text) = (node.start_position().row + 1, text.trim_end_matches([':', ';']));
         format!("{number:6}\t{}{keyword}{text:.LINE_CHARACTERS$}\n", "  ".repeat(indent))
     }
+}
+
+/// Such a function is how older JavaScript makes a module.
+fn is_called_at_once(function: Node<'_>) -> bool {
+    let whole =
+        function.parent().filter(|parent| parent.kind() == "parenthesized_expression").unwrap_or(function);
+    whole.parent().and_then(|call| call.child_by_field_name("function")) == Some(whole)
 }

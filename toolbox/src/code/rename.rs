@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use tree_sitter::Node;
+use unicode_ident::{is_xid_continue, is_xid_start};
 
 use super::{Language, MAX_DEPTH, children};
 
@@ -55,8 +56,8 @@ struct Names<'a> {
 }
 
 pub fn function(source: &str, old: &str, new: &str) -> Result<String, String> {
-    let is_name = new.starts_with(|first: char| first.is_alphabetic() || first == '_')
-        && new.chars().all(|character| character.is_alphanumeric() || character == '_');
+    let is_name =
+        new.starts_with(|first| first == '_' || is_xid_start(first)) && new.chars().all(is_xid_continue);
     // Inside a class, Python would rewrite such a name.
     let is_mangled = |name: &str| name.starts_with("__") && !name.ends_with("__");
     if !is_name || KEYWORDS.split_whitespace().any(|keyword| keyword == new) || is_mangled(new) {
@@ -76,6 +77,25 @@ pub fn function(source: &str, old: &str, new: &str) -> Result<String, String> {
         renamed.replace_range(range, new);
     }
     Ok(renamed)
+}
+
+/// Says where the old name is left, since a string or a comment may mean the function too.
+pub fn leftovers(renamed: &str, old: &str) -> String {
+    let has_it = |line: &str| line.split(|character| !is_xid_continue(character)).any(|word| word == old);
+    let lines: Vec<_> = renamed
+        .lines()
+        .zip(1..)
+        .filter(|(line, _)| has_it(line))
+        .map(|(_, number)| format!("{number}"))
+        .take(50)
+        .collect();
+    match lines.is_empty() {
+        true => String::new(),
+        false => format!(
+            "[{old} is left in lines {}, as text or as another thing's name. Check them.]\n",
+            lines.join(", ")
+        ),
+    }
 }
 
 impl Names<'_> {

@@ -20,7 +20,7 @@ fn each_language_has_an_outline() {
         Language::Python,
         "from a import (\n  b,\n)\nclass C(D):\n  @cached\n  async def m(self, x: int = 1) -> str:  # why\n    import e\n    def inner(): pass\n",
         &["1 from a import (b)", "7 import e"],
-        &["4 class C(D)", "6   async def m(self, x: int = 1) -> str"],
+        &["4 class C(D)", "6   @cached async def m(self, x: int = 1) -> str"],
     );
     check_outline(
         Language::Rust,
@@ -37,20 +37,54 @@ fn each_language_has_an_outline() {
     check_outline(
         Language::Tsx,
         "import a from 'a';\nconst b = require('b');\nexport const f = async (x) => <p>{x}</p>;\nclass C { #m(y) {} }\nfunction* g() {}\n",
-        &["1 import a from 'a'", "2 require('b')"],
-        &["3 f = async (x) =>", "4 class C", "4   #m(y)", "5 function* g()"],
+        &["1 import a from 'a'", "2 b = require('b')"],
+        &["3 export const f = async (x) =>", "4 class C", "4   #m(y)", "5 function* g()"],
     );
     check_outline(
         Language::TypeScript,
         "export * from './a';\ninterface I { m(x: number): void }\nexport function f<T>(x: T): T { return <T>x }\n",
         &["1 export * from './a'"],
-        &["2 interface I", "2   m(x: number): void", "3 function f<T>(x: T): T"],
+        &["2 interface I", "2   m(x: number): void", "3 export function f<T>(x: T): T"],
     );
     check_outline(
         Language::Go,
         "package p\nimport (\n  \"a\"\n  b \"c\"\n)\ntype I interface { M() int }\nfunc (s *S) M(x int) (int, error) { return 0, nil }\n",
         &["3 \"a\"", "4 b \"c\""],
         &["6 type I interface", "6   M() int", "7 func (s *S) M(x int) (int, error)"],
+    );
+}
+
+#[test]
+fn a_signature_is_neither_cut_nor_changed() {
+    check_outline(
+        Language::Python,
+        "def f(\n  a,  # why\n  b='x  y', c=(1, ),\n): pass\n",
+        &[],
+        &["1 def f(a, b='x  y', c=(1,))"],
+    );
+    check_outline(
+        Language::Go,
+        "package p\ntype M map[string]interface{}\ntype A = B\n",
+        &[],
+        &["2 type M map[string]interface{}", "3 type A = B"],
+    );
+    check_outline(
+        Language::Rust,
+        "pub const A: u8 = 1;\nmacro_rules! m { () => {} }\n",
+        &[],
+        &["1 pub const A: u8", "2 macro_rules! m"],
+    );
+    check_outline(
+        Language::Tsx,
+        "const C = React.memo((p) => 1);\nconst n = list.map((x) => x);\n(function () { function f() {} })();\nm = { g: () => import('z') };\nexport default class extends A { h() {} }\n",
+        &["4 import('z')"],
+        &[
+            "1 C = React.memo((p) =>",
+            "3 function f()",
+            "4 g: () =>",
+            "5 export default class extends A",
+            "5   h()",
+        ],
     );
 }
 

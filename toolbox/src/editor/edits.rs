@@ -7,8 +7,9 @@ const MOST_COUNTED: usize = 1000;
 const COMPARED_CHARACTERS: usize = 200;
 const LEAST_LIKENESS: f32 = 0.6;
 
+/// Text with a CR in it means its line ends.
 pub fn rewrite(old: &str, new: &str) -> String {
-    if old.contains('\n') { with_ends(new, usual_end(old)) } else { new.to_owned() }
+    if old.contains('\n') && !new.contains('\r') { with_ends(new, usual_end(old)) } else { new.to_owned() }
 }
 
 pub fn replace(content: &str, old_str: &str, new_str: &str) -> Result<String, String> {

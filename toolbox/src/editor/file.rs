@@ -15,7 +15,8 @@ pub fn resolve(workspace: &Path, given: &str) -> Result<PathBuf, String> {
     if given.is_empty() || given.contains('\0') {
         return Err("the argument \"path\" is a path, with no NUL".into());
     }
-    let at_home = given.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
+    let at_home =
+        Path::new(given).strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
     let (mut whole, mut links) = (at_home.unwrap_or_else(|| workspace.join(given)), 0);
     'whole: loop {
         let (mut real, mut parts) = (PathBuf::new(), whole.components());

@@ -65,6 +65,9 @@ pub struct Opened<'a> {
 
 pub fn run(options: &Options, arguments: Arguments) -> Outcome {
     let Arguments { command, path, view_range, file_text, old_str, new_str, insert_line } = arguments;
+    if path.ends_with('/') && !matches!(command, Command::View) {
+        return Err("the argument \"path\" ends with a slash, and so names a folder".into());
+    }
     let path = allowed(options, &path)?;
     if matches!(command, Command::View) && path.is_dir() {
         return Ok(view::folder(&path, options.respects_gitignore).into());
@@ -94,7 +97,16 @@ pub fn allowed(options: &Options, given: &str) -> Result<PathBuf, String> {
     let path = resolve(&options.workspace, given)?;
     // The toolbox names files of long output, which may lie in a checkout of the user's home.
     let is_own = path.parent() == Some(&options.state);
-    match ignored::rule_for(&path, &options.workspace).filter(|_| options.respects_gitignore && !is_own) {
+    let link = options.workspace.join(given);
+    let link = link
+        .parent()
+        .and_then(|folder| Some(folder.canonicalize().ok()?.join(link.file_name()?)))
+        .filter(|link| *link != path);
+    let rule = [Some(&path), link.as_ref()]
+        .into_iter()
+        .flatten()
+        .find_map(|path| ignored::rule_for(path, &options.workspace));
+    match rule.filter(|_| options.respects_gitignore && !is_own) {
         Some(rule) => Err(format!("{} is refused, because of {rule}", path.display())),
         None => Ok(path),
     }
@@ -107,14 +119,24 @@ impl<'a> Opened<'a> {
 
     pub fn text(&self) -> Result<Text, String> {
         let bytes = self.bytes.as_ref().ok_or_else(|| format!("there is no file {}", self.path.display()))?;
-        Text::decode(bytes).ok_or_else(|| format!("{} is a binary file", self.path.display()))
+        Text::decode(bytes).ok_or_else(|| {
+            format!(
+                "{} is a binary file. If it is an image, Python's show() displays it",
+                self.path.display()
+            )
+        })
     }
 
     /// Stores `content` in the encoding of `old`, and returns the diff.
     pub fn change(&self, old: &Text, content: &str) -> Result<String, String> {
         let bytes = old.encode(content).map_err(|problem| format!("{}: {problem}", self.path.display()))?;
         if self.bytes.as_ref() == Some(&bytes) {
-            return Ok("The file has that content already.".into());
+            let ends = if content.contains("\r\n") {
+                " Its line ends are CRLF, and are kept; the shell can change them."
+            } else {
+                ""
+            };
+            return Ok(format!("The file has that content already.{ends}"));
         }
         file::check_writable(&self.path, bytes.len())?;
         // First, so that no crash leaves a change that cannot be undone.
@@ -123,7 +145,7 @@ impl<'a> Opened<'a> {
             .push(self.bytes.as_deref(), &bytes)
             .map_err(|error| format!("its undo history cannot be kept: {error}"))?;
         file::write(&self.path, &bytes)?;
-        Ok(self.diff(&old.content, Some(content)))
+        Ok(old.remark().to_owned() + &self.diff(&old.content, Some(content)))
     }
 
     fn undo(&self) -> Result<String, String> {
@@ -153,7 +175,8 @@ impl<'a> Opened<'a> {
         let (old, new_text) = (old.replace("\r\n", "\n"), new.unwrap_or_default().replace("\r\n", "\n"));
         let changes = similar::TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(&old, &new_text);
         let header = format!("--- {}\n+++ {}\n", side(self.bytes.is_some()), side(new.is_some()));
-        cut(header + &changes.unified_diff().to_string(), MAX_DIFF_BYTES, "the rest of the diff")
+        let diff: String = changes.unified_diff().to_string().lines().map(view::clipped).collect();
+        cut(header + &diff, MAX_DIFF_BYTES, "the rest of the diff")
     }
 }
 

@@ -36,7 +36,7 @@ impl History {
 
     /// What the file held before its last change, if it still holds what that change wrote.
     pub fn last(&self, now: Option<&[u8]>) -> Result<(Option<Vec<u8>>, Step), String> {
-        for step in self.steps().into_iter().rev() {
+        if let Some(step) = self.steps().pop() {
             let before = (step.part(1) != CREATED)
                 .then(|| fs::read(&step.0))
                 .transpose()
@@ -44,7 +44,10 @@ impl History {
             match now {
                 Some(now) if hash(now) == step.part(2) => return Ok((before, step)),
                 // That change never landed, or has been taken back already.
-                _ if now == before.as_deref() => step.forget(),
+                _ if now == before.as_deref() => {
+                    step.forget();
+                    return Err("it has changed since: its last edit is taken back already. Undo again for the one before".into());
+                }
                 _ => {
                     return Err("it has changed since its last edit here, and undoing would lose that".into());
                 }

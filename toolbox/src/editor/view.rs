@@ -12,7 +12,7 @@ const MOST_ENTRIES: usize = 1000;
 pub fn lines(text: &Text, range: Option<&[i64]>) -> Result<String, String> {
     let count = text.content.lines().count();
     let (first, last) = match range {
-        None | Some([]) if count == 0 => return Ok("[The file is empty.]".into()),
+        _ if count == 0 => return Ok("[The file is empty.]".into()),
         None | Some([]) => (1, count),
         Some(&[first, last]) if (1..=count as i64).contains(&first) && (last == -1 || last >= first) => {
             (first as usize, usize::try_from(last).unwrap_or(count).min(count))
@@ -23,7 +23,7 @@ pub fn lines(text: &Text, range: Option<&[i64]>) -> Result<String, String> {
             ));
         }
     };
-    let mut shown = text.remark().unwrap_or_default().to_owned();
+    let mut shown = text.remark().to_owned();
     for (line, number) in text.content.lines().skip(first - 1).zip(first..=last) {
         if shown.len() > MAX_BYTES {
             return Ok(shown
@@ -35,9 +35,14 @@ pub fn lines(text: &Text, range: Option<&[i64]>) -> Result<String, String> {
 }
 
 pub fn numbered(number: usize, line: &str) -> String {
+    format!("{number:6}\t{}", clipped(line))
+}
+
+/// With a line end.
+pub fn clipped(line: &str) -> String {
     match line.char_indices().nth(LINE_CHARACTERS) {
-        Some((end, _)) => format!("{number:6}\t{}[... {} more bytes]\n", &line[..end], line.len() - end),
-        None => format!("{number:6}\t{line}\n"),
+        Some((end, _)) => format!("{}[... {} more bytes]\n", &line[..end], line.len() - end),
+        None => format!("{line}\n"),
     }
 }
 

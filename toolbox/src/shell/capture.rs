@@ -12,7 +12,7 @@ use super::process::locked;
 const HEAD_BYTES: usize = 8 << 10;
 const TAIL_BYTES: usize = 16 << 10;
 const FILE_BYTES: usize = 64 << 20;
-const FILE_PREFIX: &str = "shell-";
+pub const FILE_PREFIX: &str = "shell-";
 const KEPT_FOR: Duration = Duration::from_secs(7 * 86_400);
 
 pub struct Capture {
@@ -39,12 +39,16 @@ pub fn new_file_in(folder: &Path) -> PathBuf {
     folder.join(format!("{FILE_PREFIX}{}-{}.log", now.as_nanos(), std::process::id()))
 }
 
-pub fn remove_old_files_in(folder: &Path) {
+pub fn remove_old_files_in(folder: &Path, prefix: &str) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let name = entry.file_name();
-        let made_ns =
-            name.to_str().and_then(|name| name.strip_prefix(FILE_PREFIX)?.split('-').next()?.parse().ok());
-        if made_ns.is_some_and(|ns| UNIX_EPOCH + Duration::from_nanos(ns) + KEPT_FOR < SystemTime::now()) {
+        let is_output =
+            entry.file_name().to_str().is_some_and(|name| name.starts_with(prefix) && name.ends_with(".log"));
+        if is_output
+            && entry
+                .metadata()
+                .and_then(|file| file.modified())
+                .is_ok_and(|at| at + KEPT_FOR < SystemTime::now())
+        {
             let _ = fs::remove_file(entry.path());
         }
     }
@@ -77,7 +81,9 @@ impl Capture {
     pub fn take_lines(&self) -> Option<String> {
         let mut kept = locked(&self.kept);
         let (skipped, new) = kept.untaken();
-        let end = new.iter().rposition(|&byte| byte == b'\n')? + 1;
+        let last = |end: u8| new.iter().rposition(|&byte| byte == end);
+        // A progress bar ends no line.
+        let end = last(b'\n').or_else(|| last(b'\r'))? + 1;
         let lines = String::from_utf8_lossy(&new[..end]).into_owned();
         kept.taken += skipped + end;
         Some(lines)

@@ -69,8 +69,9 @@ impl Jobs {
             job.capture.save();
             job.ending.send_replace(Some(ending));
             // Its output is left out, since the model takes a notice for the word of its own program.
+            let path = job.capture.path.display();
             let told = format!(
-                "Background job {number} has ended ({ending}). Read its output with the shell's `read` action."
+                "Background job {number} has ended ({ending}). The shell's `read` action gives its output, which is also in {path} unless there was none."
             );
             jobs.tell((!matches!(ending, Ending::Stopped)).then_some(told));
         });

@@ -1,6 +1,7 @@
 //! `shell`.
 
 mod capture;
+mod groups;
 mod jobs;
 mod process;
 
@@ -66,8 +67,11 @@ pub struct Watcher {
 
 impl Shell {
     pub fn new(options: Arc<Options>, news: mpsc::UnboundedSender<News>) -> Self {
-        if !options.is_supervised {
-            capture::remove_old_files_in(&options.state);
+        if !options.keeps_output {
+            capture::remove_old_files_in(
+                &options.state,
+                if options.is_supervised { "" } else { capture::FILE_PREFIX },
+            );
         }
         Self { spawner: Arc::new(Spawner::new(&options.workspace)), jobs: Arc::new(Jobs::new(news)), options }
     }
@@ -107,7 +111,7 @@ impl Shell {
         Ok(Reply { text, image: None, ending: Some(ending), has_failed: ending.exit_code() != Some(0) })
     }
 
-    pub fn end_all(&self) {
-        self.spawner.kill_all();
+    pub async fn end_all(&self) {
+        self.spawner.end_all().await;
     }
 }

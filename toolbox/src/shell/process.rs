@@ -10,7 +10,7 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use rustix::process::Pid;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
@@ -18,17 +18,17 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use super::capture::Capture;
+use super::groups;
 
 /// Reads a count of bytes and then that many, and runs them. The command is no argument, so it has no limit of
 /// length, and `pkill -f` in it does not find its own shell.
-const READ_AND_RUN: &str =
-    r#"read -r && LC_ALL=C IFS= read -r -d '' -n "$REPLY" && exec </dev/null && eval "$REPLY""#;
+const READ_AND_RUN: &str = r#"read -r && LC_ALL=C IFS= read -r -d '' -n "$REPLY" RELUME_COMMAND && exec </dev/null && REPLY= && SECONDS=0 && eval -- "$RELUME_COMMAND""#;
 /// No one is there to type, or to page.
 const UNATTENDED: [(&str, &str); 4] =
     [("PAGER", "cat"), ("GIT_PAGER", "cat"), ("GIT_TERMINAL_PROMPT", "0"), ("GIT_EDITOR", "true")];
 const LIVE_EVERY: Duration = Duration::from_millis(50);
-const TERM_GRACE: Duration = Duration::from_secs(1);
-const CHECK_EVERY: Duration = Duration::from_millis(10);
+/// For output that comes just after the shell has ended, as that of `> >(tee log)` does.
+const LAST_WORDS_WITHIN: Duration = Duration::from_millis(200);
 const READ_BYTES: usize = 64 << 10;
 /// A pipe holds a mebibyte at most, so this many reads get all that was written before a given moment.
 const DRAIN_READS: usize = 16;
@@ -50,9 +50,14 @@ struct Waiting {
 
 pub struct Running {
     child: Child,
-    output: pipe::Receiver,
+    output: Output,
     group: Pid,
     spawner: Arc<Spawner>,
+}
+
+struct Output {
+    pipe: pipe::Receiver,
+    is_open: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -81,11 +86,12 @@ impl Spawner {
         }
         let spawner = self.clone();
         tokio::task::spawn_blocking(move || *locked(&spawner.ready) = spawner.spawn().ok());
-        Ok(Running { child, output, group, spawner: self.clone() })
+        Ok(Running { child, output: Output { pipe: output, is_open: true }, group, spawner: self.clone() })
     }
 
-    pub fn kill_all(&self) {
-        locked(&self.groups).drain().for_each(|group| _ = kill_process_group(group, Signal::KILL));
+    pub async fn end_all(&self) {
+        let all = locked(&self.groups).drain().collect();
+        groups::end(all).await;
     }
 
     fn spawn(&self) -> io::Result<Waiting> {
@@ -108,7 +114,7 @@ impl Spawner {
 }
 
 impl Running {
-    /// Returns when the shell has ended. What it left running in the background is not waited for.
+    /// Returns when the shell has ended. A job, which has no `live`, lasts while any of its group does.
     pub async fn follow(
         mut self,
         capture: &Capture,
@@ -116,17 +122,60 @@ impl Running {
         stop: impl Future<Output = ()>,
         live: Option<&mpsc::Sender<String>>,
     ) -> Ending {
-        let (mut stop, mut buffer) = (std::pin::pin!(stop), Vec::with_capacity(READ_BYTES));
-        let (deadline, mut live_at, mut is_open) =
-            (timeout.map(|timeout| Instant::now() + timeout), None, true);
-        let ending = loop {
+        let exited = async {
+            let status = self.child.wait().await.unwrap_or(ExitStatus::from_raw(1 << 8));
+            if live.is_none() {
+                groups::emptied(&[self.group]).await;
+            }
+            status
+        };
+        let ending = async {
             tokio::select! {
-                read = self.output.read_buf(&mut buffer), if is_open => {
-                    is_open = read.is_ok_and(|count| count > 0);
-                    capture.write(&buffer);
-                    buffer.clear();
-                    live_at = live_at.or_else(|| Some(Instant::now() + LIVE_EVERY));
-                }
+                status = exited => Ending::Exited(status),
+                () = until(timeout.map(|timeout| Instant::now() + timeout)) => Ending::TimedOut(timeout.unwrap_or_default()),
+                () = stop => Ending::Stopped,
+            }
+        };
+        let ending = self.output.read_during(ending, capture, live).await;
+        if !matches!(ending, Ending::Exited(_)) {
+            self.output.drain(capture);
+            capture.save();
+            let ended = async { tokio::join!(groups::end(vec![self.group]), self.child.wait()) };
+            let _ = self.output.read_during(ended, capture, None).await;
+        }
+        self.output.drain(capture);
+        let _ = tokio::time::timeout(LAST_WORDS_WITHIN, self.output.read_to_end(capture)).await;
+        if self.output.is_open {
+            capture.write(
+                b"\n[It left a process running, whose output is dropped. `background` would keep it.]\n",
+            );
+        }
+        self.linger();
+        ending
+    }
+
+    /// Reads on for what the command left behind, which a closed pipe would kill.
+    fn linger(mut self) {
+        tokio::spawn(async move {
+            let _ = tokio::io::copy(&mut self.output.pipe, &mut tokio::io::sink()).await;
+            groups::emptied(&[self.group]).await;
+            locked(&self.spawner.groups).remove(&self.group);
+        });
+    }
+}
+
+impl Output {
+    async fn read_during<T>(
+        &mut self,
+        work: impl Future<Output = T>,
+        capture: &Capture,
+        live: Option<&mpsc::Sender<String>>,
+    ) -> T {
+        let (mut work, mut buffer, mut live_at) =
+            (std::pin::pin!(work), Vec::with_capacity(READ_BYTES), None);
+        loop {
+            tokio::select! {
+                () = self.read(&mut buffer, capture), if self.is_open => live_at = live_at.or_else(|| Some(Instant::now() + LIVE_EVERY)),
                 () = until(live_at) => {
                     live_at = None;
                     capture.save();
@@ -134,50 +183,33 @@ impl Running {
                         room.send(lines);
                     }
                 }
-                status = self.child.wait() => break Ending::Exited(status.unwrap_or(ExitStatus::from_raw(1 << 8))),
-                () = until(deadline) => break Ending::TimedOut(timeout.unwrap_or_default()),
-                () = &mut stop => break Ending::Stopped,
+                done = &mut work => return done,
             }
-        };
-        if !matches!(ending, Ending::Exited(_)) {
-            self.drain(capture);
-            capture.save();
-            self.end_group().await;
         }
-        self.drain(capture);
-        self.linger();
-        ending
+    }
+
+    async fn read_to_end(&mut self, capture: &Capture) {
+        while self.is_open {
+            self.read(&mut Vec::with_capacity(READ_BYTES), capture).await;
+        }
+    }
+
+    async fn read(&mut self, buffer: &mut Vec<u8>, capture: &Capture) {
+        self.is_open = self.pipe.read_buf(buffer).await.is_ok_and(|count| count > 0);
+        capture.write(buffer);
+        buffer.clear();
     }
 
     /// Past tokio, which may not yet know that there is something to read.
-    fn drain(&self, capture: &Capture) {
+    fn drain(&mut self, capture: &Capture) {
         let mut buffer = Vec::with_capacity(READ_BYTES);
         for _ in 0..DRAIN_READS {
-            let Ok(1..) = rustix::io::read(&self.output, rustix::buffer::spare_capacity(&mut buffer)) else {
-                return;
-            };
+            let read = rustix::io::read(&self.pipe, rustix::buffer::spare_capacity(&mut buffer));
+            self.is_open &= read != Ok(0);
+            let Ok(1..) = read else { return };
             capture.write(&buffer);
             buffer.clear();
         }
-    }
-
-    async fn end_group(&mut self) {
-        let _ = kill_process_group(self.group, Signal::TERM);
-        let deadline = Instant::now() + TERM_GRACE;
-        let _ = tokio::time::timeout_at(deadline, self.child.wait()).await;
-        while test_kill_process_group(self.group).is_ok() && Instant::now() < deadline {
-            tokio::time::sleep(CHECK_EVERY).await;
-        }
-        let _ = kill_process_group(self.group, Signal::KILL);
-        let _ = self.child.wait().await;
-    }
-
-    /// Reads on for what the command left behind, which a closed pipe would kill.
-    fn linger(mut self) {
-        tokio::spawn(async move {
-            let _ = tokio::io::copy(&mut self.output, &mut tokio::io::sink()).await;
-            locked(&self.spawner.groups).remove(&self.group);
-        });
     }
 }
 

@@ -1,7 +1,7 @@
 """Requests from cells to the daemon, from any thread or event loop.
 
-A thread does the reading and writing, where no interrupt can cut a message in two. It runs only while
-a request is open, since a kernel with a thread is never released.
+A thread does the reading and writing, where no interrupt can cut a message in two. It ends soon after the
+last request, since a kernel with a thread is never released.
 """
 
 from __future__ import annotations
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # The rest wait here, so that a large `gather` is not refused by a server's limit.
 MOST_IN_FLIGHT = 64
+# So that calls in a loop do not each pay for a thread.
+LINGER_SECONDS = 0.01
 
 
 class Asker:
@@ -62,9 +64,12 @@ class Asker:
             os.write(self.wake, b".")
 
     def serve(self) -> None:
-        while self.send_what_is_due():
+        is_quiet = False
+        while self.send_what_is_due(is_quiet):
             writers = [self.monitor.outgoing] if self.monitor.unsent else []
-            readable = select.select([self.monitor.incoming, self.woken], writers, [])[0]
+            patience = None if self.in_flight or writers else LINGER_SECONDS
+            readable = select.select([self.monitor.incoming, self.woken], writers, [], patience)[0]
+            is_quiet = not readable
             self.monitor.flush()
             if self.woken in readable:
                 os.read(self.woken, 4096)
@@ -73,7 +78,7 @@ class Asker:
             while message := self.monitor.take():
                 self.deliver(*message)
 
-    def send_what_is_due(self) -> bool:
+    def send_what_is_due(self, is_quiet: bool) -> bool:
         """False once nothing is open."""
         for number, answer in self.in_flight.items():
             if answer.cancelled() and number not in self.cancelled:
@@ -86,7 +91,7 @@ class Asker:
                     self.count += 1
                     self.in_flight[self.count] = answer
                     self.monitor.send("ask", [self.count, request])
-            self.is_running = bool(self.in_flight or self.monitor.unsent)
+            self.is_running = bool(self.in_flight or self.monitor.unsent or not is_quiet)
             return self.is_running
 
     def deliver(self, number: int, text: str) -> None:

@@ -62,8 +62,6 @@ pub fn choose(
             continue;
         }
         let own = server.per_session.then_some((session, created_seq));
-        let (owner, owner_seq) = own.unwrap_or_default();
-        let hash = blake3::hash(format!("{name}\0{workspace}\0{owner}\0{owner_seq}").as_bytes()).to_hex();
         let identity = Identity {
             name: name.clone(),
             workspace: workspace.to_owned(),
@@ -71,7 +69,7 @@ pub fn choose(
             ..Identity::default()
         };
         choice.servers.push(Chosen {
-            id: format!("{:.NAME_BYTES_IN_ID$}-{}", sound_name(name), &hash[..12]),
+            id: id_of(name, server, workspace, own.unwrap_or_default()),
             identity: server.identify(identity, services),
             enabled_tools: server.enabled_tools.clone(),
             disabled_tools: server.disabled_tools.clone(),
@@ -80,4 +78,10 @@ pub fn choose(
         });
     }
     choice
+}
+
+pub fn id_of(name: &str, server: &McpServer, workspace: &str, (owner, owner_seq): (&str, u64)) -> String {
+    let hash =
+        blake3::hash(format!("{name}\0{workspace}\0{owner}\0{owner_seq}\0{}", server.revision).as_bytes());
+    format!("{:.NAME_BYTES_IN_ID$}-{:.12}", sound_name(name), hash.to_hex())
 }

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-pub use choice::{Choice, Chosen, choose};
+pub use choice::{Choice, Chosen, choose, id_of};
 pub use offer::{BROWSE, Offer, Offering, Standing};
 pub use runner::{gather, join};
 pub use wish::{ServerCall, Wish};
