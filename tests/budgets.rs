@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use support::*;
 
 const STEPS: usize = 500;
+const SHELL_ROUNDS: usize = 10;
 const SHELL_STEPS: usize = 50;
 const RESTARTS: usize = 30;
 const IDLE: Duration = Duration::from_secs(10);
@@ -17,6 +18,24 @@ const IDLE: Duration = Duration::from_secs(10);
 async fn main() {
     println!("{:<58} {:>9} {:>9} {:>8}", "measure", "median", "p99", "budget");
     report("append and fdatasync on a plain file, for scale", plain_syncs().await, None);
+    // `cargo bench -- shell` runs one part.
+    let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let is_wanted = |part: &str| named.is_empty() || named.iter().any(|name| name == part);
+    if is_wanted("mcp") {
+        mcp_calls().await;
+    }
+    if is_wanted("shell") {
+        shell_steps().await;
+    }
+    if is_wanted("python") {
+        python_steps().await;
+    }
+    if is_wanted("load") {
+        old_sessions().await;
+    }
+}
+
+async fn python_steps() {
     for protocol in PROTOCOLS {
         let world = World::started(protocol).await;
         report(&format!("python step, {}", protocol.name()), steps(&world).await, Some(3));
@@ -36,8 +55,9 @@ async fn main() {
             );
         }
     }
-    mcp_calls().await;
-    shell_steps().await;
+}
+
+async fn old_sessions() {
     let world = World::started(Protocol::Chat).await;
     let mut cells = 0;
     for age in [2_000, 20_000] {
@@ -66,43 +86,51 @@ async fn steps(world: &World) -> Vec<Duration> {
     times
 }
 
-/// With `RELUME_BENCH_CODEX`, which names its binary, Codex takes the same steps against the same model.
+/// With `RELUME_BENCH_CODEX`, which names its binary, Codex takes the same steps against the same model. The two
+/// take turns, since the machine's speed changes from second to second.
 async fn shell_steps() {
-    let world = World::started(Protocol::Responses).await;
-    let echoes = async |tool: &str, arguments: fn(String) -> Value| {
-        let (mut request, mut times) = (world.model.next().await, Vec::new());
-        for step in 0..SHELL_STEPS {
-            let replied = Instant::now();
-            request.reply(
-                Reply::default().tool(tool, &arguments(format!("echo step-$(({step} + 1))")).to_string()),
-            );
-            request = world.model.next().await;
-            times.push(request.arrived - replied);
-            assert!(request.text().contains(&format!("step-{}", step + 1)));
-        }
-        request.answer("done");
-        times
-    };
-    world.say("work").await;
-    let own = report("shell step", echoes("shell", |command| json!({"command": command})).await, None);
-    let Some(codex) = std::env::var_os("RELUME_BENCH_CODEX") else {
+    let (codex, mut own, mut peers) = (std::env::var_os("RELUME_BENCH_CODEX"), Vec::new(), Vec::new());
+    for _ in 0..SHELL_ROUNDS {
+        let world = World::started(Protocol::Responses).await;
+        world.say("work").await;
+        own.extend(echoes(&world, "shell", |command| json!({"command": command})).await);
+        let Some(codex) = &codex else { continue };
+        let routes = std::fs::read_to_string("/proc/net/route").unwrap();
+        assert!(routes.lines().count() <= 1, "run Codex only in a network namespace that has no route out");
+        let config = include_str!("codex.toml").replace("MODEL_URL", &world.model.url);
+        write_with_mode(&world.workspace.with_file_name(".codex/config.toml"), &config, 0o600);
+        let mut peer =
+            world.prepared(tokio::process::Command::new(codex), &["exec", "--skip-git-repo-check", "work"]);
+        let steps = echoes(
+            &world,
+            "exec_command",
+            |command| json!({"cmd": command, "yield_time_ms": 10_000, "login": false}),
+        );
+        peers.extend(tokio::join!(steps, finished(peer.spawn().unwrap())).0);
+    }
+    let own = report("shell step", own, None);
+    if peers.is_empty() {
         return println!("  Codex is not run, so this has no budget; docs/performance.md says how");
-    };
-    let interfaces = std::fs::read_to_string("/proc/net/route").unwrap();
-    assert!(interfaces.lines().count() <= 1, "run Codex only in a network namespace that has no route out");
-    let config = include_str!("codex.toml").replace("MODEL_URL", &world.model.url);
-    write_with_mode(&world.workspace.with_file_name(".codex/config.toml"), &config, 0o600);
-    let peer = world
-        .prepared(tokio::process::Command::new(codex), &["exec", "--skip-git-repo-check", "work"])
-        .spawn()
-        .unwrap();
-    let steps =
-        echoes("exec_command", |command| json!({"cmd": command, "yield_time_ms": 10_000, "login": false}));
-    let ratio = report("  the same in Codex", tokio::join!(steps, finished(peer)).0, None) / own;
+    }
+    let ratio = report("  the same in Codex", peers, None) / own;
     println!(
         "  relume's is 1/{ratio:.1} of that, and its budget is 1/15{}",
         if ratio < 15.0 { "  MISSED" } else { "" }
     );
+}
+
+async fn echoes(world: &World, tool: &str, arguments: fn(String) -> Value) -> Vec<Duration> {
+    let (mut request, mut times) = (world.model.next().await, Vec::new());
+    for step in 0..SHELL_STEPS {
+        let reply = Reply::default().tool(tool, &arguments(format!("echo step-$(({step} + 1))")).to_string());
+        let replied = Instant::now();
+        request.reply(reply);
+        request = world.model.next().await;
+        times.push(request.arrived - replied);
+        assert!(request.text().contains(&format!("step-{}", step + 1)));
+    }
+    request.answer("done");
+    times
 }
 
 /// The same call to the same server: on its own pipes, from a cell, through the gateway, and by the model.

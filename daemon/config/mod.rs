@@ -62,17 +62,19 @@ pub struct Config {
 
 pub fn load(home: &Home) -> Result<Config, String> {
     let (mut settings, mut clients) = (Settings::default(), Clients::new());
-    let (document, plugins) = (Document::read(&home.file("config.json"))?, plugins::files(home));
+    let document = Document::read(&home.file("config.json"))?;
     let mut warnings = document.walk(|top| read_settings(&top, &mut settings, &mut clients))?;
-    for name in plugins.iter().map(|(name, _)| format!("{}{name}", plugins::PREFIX)).chain([TOOLBOX.into()]) {
-        let taken = settings.mcp_servers.remove(&name);
-        warnings.extend(taken.map(|_| {
-            format!("the MCP server {name} of config.json is ignored, since relume needs that name")
-        }));
+    let reserved = settings.mcp_servers.remove(TOOLBOX).map(|_| TOOLBOX.to_owned());
+    for name in plugins::add_servers(home, &mut settings).into_iter().chain(reserved) {
+        warnings
+            .push(format!("the MCP server {name} of config.json is ignored, since relume needs that name"));
     }
-    plugins::add_servers(home, &mut settings);
-    let more = document.walk(|top| servers::read_plugins(&top, &mut settings.mcp_servers))?;
-    warnings.extend(more.into_iter().filter(|warning| !warnings.contains(warning)).collect::<Vec<_>>());
+    // Only now are the plugins known. A warning about the top level would come twice.
+    if document.text.contains("plugins") {
+        let mut more = document.walk(|top| servers::read_plugins(&top, &mut settings.mcp_servers))?;
+        more.retain(|warning| !warnings.contains(warning));
+        warnings.extend(more);
+    }
     settings.withheld = clients.values().map(|client| client.secret.clone()).collect();
     warnings.extend(creds::add_keys(home, &mut settings)?);
     Ok(Config { settings, clients, warnings })

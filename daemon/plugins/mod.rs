@@ -23,15 +23,19 @@ pub fn files(home: &Home) -> Vec<(String, PathBuf)> {
     sources(home).into_iter().filter(|(name, _)| !name.starts_with('_')).collect()
 }
 
-pub fn add_servers(home: &Home, settings: &mut Settings) {
+/// Returns the names that other servers had.
+pub fn add_servers(home: &Home, settings: &mut Settings) -> Vec<String> {
     let (shared, plugins): (Vec<_>, _) =
         sources(home).into_iter().partition(|(name, _)| name.starts_with('_'));
     let shared: Vec<_> = shared.iter().map(|(_, file)| revision_of(file)).collect();
+    let mut taken = Vec::new();
     for (name, file) in plugins {
         let mut server = server_of(&file, settings.python.as_deref());
         server.revision = format!("{:?} {shared:?}", revision_of(&file));
-        settings.mcp_servers.insert(format!("{PREFIX}{name}"), server);
+        let name = format!("{PREFIX}{name}");
+        taken.extend(settings.mcp_servers.insert(name.clone(), server).map(|_| name));
     }
+    taken
 }
 
 fn sources(home: &Home) -> Vec<(String, PathBuf)> {

@@ -70,7 +70,8 @@ impl Body {
 
 /// The bytes to send for a recorded request.
 pub fn with_images(recorded: String, journal: &Journal) -> Result<String, Error> {
-    if !recorded.contains(REFERENCE_MARK) {
+    // This reads the whole request at every step, and is several times faster than `contains`.
+    if memchr::memchr(REFERENCE_MARK as u8, recorded.as_bytes()).is_none() {
         return Ok(recorded);
     }
     let mut body = String::with_capacity(recorded.len());

@@ -1,6 +1,9 @@
 //! `list_windows` and `screen_capture`.
 
-#[cfg(target_os = "macos")]
+#[cfg_attr(
+    not(target_os = "macos"),
+    allow(dead_code, reason = "compiled everywhere, so that it stays whole")
+)]
 mod macos;
 #[cfg(not(target_os = "macos"))]
 mod x11;

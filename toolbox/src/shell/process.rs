@@ -1,6 +1,6 @@
 //! A command's process group, from its start to its end.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::fmt;
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -20,9 +20,12 @@ use tokio::time::{Instant, sleep_until};
 use super::capture::Capture;
 use super::groups;
 
-/// Reads a count of bytes and then that many, and runs them. The command is no argument, so it has no limit of
-/// length, and `pkill -f` in it does not find its own shell.
-const READ_AND_RUN: &str = r#"read -r && LC_ALL=C IFS= read -r -d '' -n "$REPLY" RELUME_COMMAND && exec </dev/null && REPLY= && SECONDS=0 && eval -- "$RELUME_COMMAND""#;
+/// Reads up to a NUL, and runs that. The command is no argument, so it has no limit of length, and `pkill -f` in
+/// it does not find its own shell.
+const READ_AND_RUN: &str =
+    r#"IFS= read -r -d '' RELUME_COMMAND && exec </dev/null && SECONDS=0 && eval -- "$RELUME_COMMAND""#;
+/// Starting bash takes as long as all else in a step, so one is ready while the next starts.
+const SHELLS_AHEAD: usize = 2;
 /// No one is there to type, or to page.
 const UNATTENDED: [(&str, &str); 4] =
     [("PAGER", "cat"), ("GIT_PAGER", "cat"), ("GIT_TERMINAL_PROMPT", "0"), ("GIT_EDITOR", "true")];
@@ -35,8 +38,8 @@ const DRAIN_READS: usize = 16;
 
 pub struct Spawner {
     workspace: PathBuf,
-    /// Starting bash takes longer than all else in a step, so the next one is started ahead.
-    ready: Mutex<Option<Waiting>>,
+    ready: Mutex<VecDeque<Waiting>>,
+    refilling: Mutex<()>,
     groups: Mutex<HashSet<Pid>>,
 }
 
@@ -69,23 +72,28 @@ pub enum Ending {
 
 impl Spawner {
     pub fn new(workspace: &Path) -> Self {
-        Self { workspace: workspace.to_owned(), ready: Mutex::default(), groups: Mutex::default() }
+        Self {
+            workspace: workspace.to_owned(),
+            ready: Mutex::default(),
+            refilling: Mutex::default(),
+            groups: Mutex::default(),
+        }
     }
 
     pub async fn start(self: &Arc<Self>, command: &str) -> Result<Running, String> {
         let cannot =
             |error: io::Error| format!("bash cannot be started in {}: {error}", self.workspace.display());
         let folder = self.folder().map_err(cannot)?;
-        let ready = locked(&self.ready).take().filter(|ready| ready.folder == folder);
+        let ready = locked(&self.ready).pop_front().filter(|ready| ready.folder == folder);
         let alive = ready.and_then(|mut ready| matches!(ready.child.try_wait(), Ok(None)).then_some(ready));
         let Waiting { mut child, output, .. } = alive.map_or_else(|| self.spawn(), Ok).map_err(cannot)?;
         let group = child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or("bash ended at once")?;
         locked(&self.groups).insert(group);
         if let Some(mut input) = child.stdin.take() {
-            input.write_all(format!("{}\n{command}", command.len()).as_bytes()).await.map_err(cannot)?;
+            input.write_all(format!("{command}\0").as_bytes()).await.map_err(cannot)?;
         }
         let spawner = self.clone();
-        tokio::task::spawn_blocking(move || *locked(&spawner.ready) = spawner.spawn().ok());
+        tokio::task::spawn_blocking(move || spawner.refill());
         Ok(Running { child, output: Output { pipe: output, is_open: true }, group, spawner: self.clone() })
     }
 
@@ -94,10 +102,18 @@ impl Spawner {
         groups::end(all).await;
     }
 
+    fn refill(&self) {
+        let _refilling = locked(&self.refilling);
+        while locked(&self.ready).len() < SHELLS_AHEAD {
+            let Ok(waiting) = self.spawn() else { return };
+            locked(&self.ready).push_back(waiting);
+        }
+    }
+
     fn spawn(&self) -> io::Result<Waiting> {
         let (folder, (output, writer)) = (self.folder()?, io::pipe()?);
         let child = Command::new("bash")
-            .args(["-c", READ_AND_RUN, "bash"])
+            .args(["--norc", "-c", READ_AND_RUN, "bash"])
             .current_dir(&self.workspace)
             .envs(UNATTENDED)
             .stdin(Stdio::piped())
