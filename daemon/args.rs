@@ -88,8 +88,8 @@ pub struct RunArgs {
     /// Record that the session's tool calls need no approval
     #[arg(long)]
     pub auto: bool,
-    /// Refused: this version has no sandbox
-    #[arg(long, hide = true)]
+    /// Confine the session's code and commands to its workspace, from now on
+    #[arg(long, conflicts_with = "steer")]
     pub sandbox: bool,
     /// Join the session's running turn at its next step, rather than wait for it to end
     #[arg(long, requires = "session")]
@@ -106,6 +106,9 @@ pub struct RunArgs {
 pub struct ExecArgs {
     #[command(flatten)]
     pub session: SessionArgs,
+    /// Confine the session's code and commands to its workspace, from now on
+    #[arg(long)]
+    pub sandbox: bool,
     /// Interrupt the cell after this long [default: never]
     #[arg(long, value_name = "MS")]
     pub timeout_ms: Option<u64>,

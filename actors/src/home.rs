@@ -3,12 +3,23 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::keeper::{RunFolder, ignore_missing};
+use crate::keeper::RunFolder;
+use crate::mcp::Identity;
+use crate::model::sound_name;
+use crate::sandbox::remove_tree;
 
 /// The folders that hold one folder for each session.
-const PER_SESSION: [&str; 2] = ["output", "variables"];
+const PER_SESSION: [&str; 3] = ["output", "variables", "temp"];
 
 pub struct Home(pub PathBuf);
+
+/// Whose files are meant. What a box can write is kept apart, so that nothing unboxed ever loads it.
+#[derive(Clone, Copy)]
+pub struct Owner<'a> {
+    pub session: &'a str,
+    /// The workspace, if they are a box's. The gateway has many.
+    pub boxed_in: Option<&'a Path>,
+}
 
 impl Home {
     pub fn journal(&self) -> PathBuf {
@@ -23,13 +34,31 @@ impl Home {
         names_in(&self.0.join("run")).map(|instance| self.run_folder(&instance)).collect()
     }
 
-    pub fn output_file(&self, session: &str, call: u64) -> PathBuf {
-        self.output_folder(session).join(format!("{call}.log"))
+    pub fn output_file(&self, owner: Owner<'_>, call: u64) -> PathBuf {
+        self.output_folder(owner).join(format!("{call}.log"))
     }
 
     /// The toolbox keeps its undo history and the plan here too.
-    pub fn output_folder(&self, session: &str) -> PathBuf {
-        self.0.join("output").join(session)
+    pub fn output_folder(&self, owner: Owner<'_>) -> PathBuf {
+        self.folder_of("output", owner)
+    }
+
+    /// A boxed session's /tmp.
+    pub fn temp_folder(&self, owner: Owner<'_>) -> PathBuf {
+        self.folder_of("temp", owner)
+    }
+
+    /// What a boxed server keeps between its starts. A session's own goes with the session.
+    pub fn box_folder(&self, Identity { name, workspace, session, .. }: &Identity) -> PathBuf {
+        let own = format!(
+            "{:.40}-{:.12}",
+            sound_name(name),
+            blake3::hash(format!("{name}\0{workspace}").as_bytes()).to_hex()
+        );
+        session
+            .as_ref()
+            .map_or_else(|| self.0.join("boxes"), |session| self.0.join("temp").join(session))
+            .join(own)
     }
 
     /// For calls to the gateway that name none. If it cannot be made, its first use says so.
@@ -39,8 +68,12 @@ impl Home {
         folder
     }
 
-    pub fn variables_file(&self, session: &str) -> PathBuf {
-        self.0.join("variables").join(session).join("saved")
+    pub fn variables_folder(&self, owner: Owner<'_>) -> PathBuf {
+        self.folder_of("variables", owner)
+    }
+
+    pub fn variables_file(&self, owner: Owner<'_>) -> PathBuf {
+        self.variables_folder(owner).join("saved")
     }
 
     pub fn server_log(&self, server: &str) -> PathBuf {
@@ -56,9 +89,21 @@ impl Home {
     }
 
     pub fn remove_files_of(&self, session: &str) -> io::Result<()> {
-        PER_SESSION
-            .iter()
-            .try_for_each(|folder| ignore_missing(fs::remove_dir_all(self.0.join(folder).join(session))))
+        PER_SESSION.iter().try_for_each(|folder| remove_tree(&self.0.join(folder).join(session)))
+    }
+
+    fn folder_of(&self, kind: &str, Owner { session, boxed_in }: Owner<'_>) -> PathBuf {
+        let mut folder = self.0.join(kind).join(session);
+        folder.extend(boxed_in.map(|workspace| {
+            format!("boxed.{:.8}", blake3::hash(workspace.as_os_str().as_encoded_bytes()).to_hex())
+        }));
+        folder
+    }
+}
+
+impl<'a> Owner<'a> {
+    pub fn new(session: &'a str, workspace: &'a str, is_boxed: bool) -> Self {
+        Self { session, boxed_in: is_boxed.then(|| workspace.as_ref()) }
     }
 }
 

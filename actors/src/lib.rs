@@ -41,6 +41,7 @@ mod mcp;
 mod model;
 mod net;
 mod runtime;
+mod sandbox;
 mod secret;
 mod services;
 mod session;
@@ -60,6 +61,9 @@ pub use mcp::question::{Answer, Question};
 pub use mcp::view::{ServerInfo, ServerState, ToolInfo};
 pub use mcp::{McpLogin, McpOAuth, McpServer, TOOLBOX};
 pub use model::{Message, ModelError, ModelProvider, ModelReply, ModelRequest, Protocol};
+#[doc(hidden)]
+pub use sandbox::{Ability, survey_sandboxes};
+pub use sandbox::{BoxInfo, McpBox, Sandbox, SandboxAccess};
 pub use secret::Secret;
 pub use session::history::{HistoryItem, ImageInfo, ItemKind};
 pub use session::view::{

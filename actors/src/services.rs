@@ -13,6 +13,7 @@ use crate::kernel::Budget;
 use crate::live::Live;
 use crate::mcp::{Salt, TOOLBOX, Toolbox, resources_of};
 use crate::net::Clients;
+use crate::sandbox::Probed;
 use crate::settings::Resolved;
 use crate::tool::HostTool;
 use crate::{Environment, Error, ErrorKind, McpServer, Settings, ToolInfo, model};
@@ -35,6 +36,7 @@ pub struct Services {
     pub live: Live,
     pub clients: Arc<Clients>,
     pub salt: Salt,
+    pub probed: Probed,
     pub adjust_servers: AdjustServers,
     pub load_settings: LoadSettings,
     pub last_settings: Mutex<Option<Arc<Settings>>>,
@@ -74,6 +76,7 @@ impl Services {
     pub fn servers_of(&self, settings: &Settings, workspace: &Path) -> BTreeMap<String, McpServer> {
         let mut servers = settings.mcp_servers.clone();
         (self.adjust_servers)(workspace, &mut servers);
+        servers.values_mut().for_each(|server| server.settle_box(settings));
         servers.extend(self.toolbox.as_ref().map(|toolbox| (TOOLBOX.to_owned(), toolbox.server(settings))));
         servers
     }

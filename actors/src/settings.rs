@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::model::{Endpoint, HostProvider, Model, Route};
-use crate::{Environment, Error, ErrorKind, McpServer, Protocol, Secret};
+use crate::{Environment, Error, ErrorKind, McpBox, McpServer, Protocol, Sandbox, SandboxAccess, Secret};
 
 /// Name, protocol, base URL, and the variable that holds the key.
 const PRESETS: [(&str, Protocol, &str, Option<&str>); 5] = [
@@ -45,6 +45,12 @@ pub struct Settings {
     pub pause_after: Duration,
     /// MCP servers by name. See also [`TreeBuilder::workspace_servers`](crate::TreeBuilder::workspace_servers).
     pub mcp_servers: BTreeMap<String, McpServer>,
+    /// The box of each stdio server that has none of its own, and the defaults of those that have.
+    pub mcp_box: Option<McpBox>,
+    /// For the gateway's toolbox, and for sessions that have not chosen. By default it is off.
+    pub sandbox: Sandbox,
+    /// What a confined session may do besides.
+    pub sandbox_access: SandboxAccess,
     /// The delay before a failed server is tried again, which then doubles. By default 2 seconds.
     pub mcp_retry_delay: Duration,
     /// How long a server may go unused before it is stopped. By default 30 minutes.
@@ -107,6 +113,9 @@ impl Default for Settings {
             kernel_orphan_timeout: 24 * 60 * MINUTE,
             pause_after: 60 * MINUTE,
             mcp_servers: BTreeMap::new(),
+            mcp_box: None,
+            sandbox: Sandbox::Off,
+            sandbox_access: SandboxAccess::default(),
             mcp_retry_delay: Duration::from_secs(2),
             mcp_idle_timeout: 30 * MINUTE,
             mcp_logins_home: None,

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 use std::time::Duration;
 
-use relume_actors::{Environment, Settings, find_python};
+use relume_actors::{Ability, Environment, McpBox, Sandbox, Settings, find_python, survey_sandboxes};
 
 use super::{daemon, dump};
 use crate::client::Client;
@@ -42,6 +42,10 @@ pub async fn doctor(client: &Client) -> anyhow::Result<()> {
             warnings.into_iter().for_each(|warning| report("config", Finding::Warning(warning)));
             report("model", finding_of(settings.usable_model(&environment).map_err(anyhow::Error::from)));
             report("python", finding_of(check_python(&settings, &environment).await));
+            check_boxes(&settings, &environment)
+                .await?
+                .into_iter()
+                .for_each(|finding| report("sandbox", finding));
         }
     }
     report("daemon", Finding::Good(daemon::describe(client).await.0));
@@ -51,10 +55,6 @@ pub async fn doctor(client: &Client) -> anyhow::Result<()> {
         Ok(())
     });
     report("journal", finding_of(read.await.map(|()| format!("all {events} events read back whole"))));
-    report(
-        "tools",
-        Finding::Warning("the model's code runs with your rights, unasked and unconfined".into()),
-    );
     if has_fault { Err(Exit::Silently.into()) } else { Ok(()) }
 }
 
@@ -80,11 +80,53 @@ fn check_home(home: &Home) -> Finding {
     }
 }
 
+/// What is missing is a fault only where the settings need it.
+async fn check_boxes(settings: &Settings, environment: &Environment) -> anyhow::Result<Vec<Finding>> {
+    let programs = || settings.mcp_servers.iter().filter(|(_, server)| !server.is_remote());
+    let boxes: Vec<_> = programs().filter_map(|(_, server)| server.box_under(settings)).collect();
+    let is_confined = settings.sandbox != Sandbox::Off;
+    let mut findings = Vec::new();
+    for Ability { has_image, limit, outcome } in
+        survey_sandboxes(&std::env::current_exe()?, environment).await
+    {
+        let needs_it =
+            |own: &McpBox| own.image.is_some() == has_image && limit.is_none_or(|key| own.asks_for(key));
+        let is_needed = boxes.iter().any(needs_it) || (is_confined && !has_image && limit.is_none());
+        let backend = if has_image { "containers" } else { "bubblewrap" };
+        let subject = limit.map_or(backend.into(), |key| format!("{key} with {backend}"));
+        findings.push(match outcome {
+            Ok(how) => Finding::Good(format!("{subject}: {how}")),
+            Err(why) if is_needed => Finding::Fault(format!("{subject}: {why}")),
+            Err(why) => Finding::Warning(format!("{subject}: {why}")),
+        });
+    }
+    let unboxed: Vec<_> = programs()
+        .filter(|(_, server)| server.box_under(settings).is_none())
+        .map(|(name, _)| &**name)
+        .collect();
+    findings.extend(match is_confined {
+        false => Some(Finding::Warning(
+            "it is off, so the model's code runs with your rights, unless a session has --sandbox".into(),
+        )),
+        true if unboxed.is_empty() => None,
+        true => Some(Finding::Warning(format!(
+            "sessions are confined, but can call these servers, which have no \"box\": {}",
+            unboxed.join(", ")
+        ))),
+    });
+    Ok(findings)
+}
+
 async fn check_python(settings: &Settings, environment: &Environment) -> anyhow::Result<String> {
     let python = find_python(settings, &std::env::current_dir()?, environment)?;
+    // A sandbox may have written it.
+    if python.starts_with(std::env::current_dir()?.join(".venv")) {
+        return Ok(format!("{}, which is this folder's own and is not tried here", python.display()));
+    }
     let script = "import sys; print(sys.version.split()[0]); sys.exit(sys.version_info < (3, 9))";
     let mut command = tokio::process::Command::new(&python);
-    let run = command.args(["-c", script]).stdin(Stdio::null()).kill_on_drop(true).output();
+    let run =
+        command.args(["-I", "-c", script]).current_dir("/").stdin(Stdio::null()).kill_on_drop(true).output();
     let path = python.display();
     let output =
         tokio::time::timeout(PYTHON_DEADLINE, run).await.map_err(|_| anyhow::anyhow!("{path} hangs"))??;

@@ -33,10 +33,7 @@ const MAX_STDIN_BYTES: u64 = 1 << 20;
 
 pub async fn run(client: &Client, args: RunArgs) -> anyhow::Result<()> {
     let settings = config::load_aloud(&client.home)?;
-    if args.sandbox {
-        return Err(exit::usage(config::NO_SANDBOX));
-    }
-    let mut change = Map::new();
+    let mut change = confining(args.sandbox);
     if let Some(model) = args.model {
         settings.check_model(&model).map_err(exit::usage)?;
         change.insert("model".into(), model.into());
@@ -49,11 +46,7 @@ pub async fn run(client: &Client, args: RunArgs) -> anyhow::Result<()> {
         return Err(exit::usage("the prompt is empty"));
     }
     let session = open(client, &args.session, |_| random_hex(4)).await?;
-    if !change.is_empty() {
-        let path = format!("{}/configuration", session_path(&session.id)?);
-        let complete = |request: reqwest::RequestBuilder| request.header("if-match", "*").json(&change);
-        client.json::<Configuration>(Method::PATCH, &path, complete).await?;
-    }
+    configure(client, &session, change).await?;
     if args.session.session.is_none() && !args.detach {
         terminal::note(Style::Faint, &format!("session {}", session.id));
     }
@@ -73,7 +66,21 @@ pub async fn exec(client: &Client, args: ExecArgs) -> anyhow::Result<()> {
     config::load_aloud(&client.home)?;
     let body = InputBody::Cell { code: text_or_stdin(args.code)?, timeout_ms: args.timeout_ms };
     let session = open(client, &args.session, session_of_folder).await?;
+    configure(client, &session, confining(args.sandbox)).await?;
     Submission::new(client, session, body)?.follow(args.session.json).await
+}
+
+fn confining(sandbox: bool) -> Map<String, Value> {
+    sandbox.then(|| ("sandbox".into(), "workspace".into())).into_iter().collect()
+}
+
+async fn configure(client: &Client, session: &SessionInfo, change: Map<String, Value>) -> anyhow::Result<()> {
+    if !change.is_empty() {
+        let path = format!("{}/configuration", session_path(&session.id)?);
+        let complete = |request: reqwest::RequestBuilder| request.header("if-match", "*").json(&change);
+        client.json::<Configuration>(Method::PATCH, &path, complete).await?;
+    }
+    Ok(())
 }
 
 pub async fn call(

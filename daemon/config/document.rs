@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::fs::File;
 use std::io::{ErrorKind, Read};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use jsonc_parser::ast::Value;
@@ -30,9 +31,22 @@ impl Document {
         Self::read_up_to(path, MAX_FILE_BYTES)
     }
 
+    /// For a file that a box may have replaced with a pipe, which would never end.
+    pub fn read_at_once(path: &Path) -> Result<Self, String> {
+        Self::read_from(
+            File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path),
+            path,
+            MAX_FILE_BYTES,
+        )
+    }
+
     pub fn read_up_to(path: &Path, max_bytes: u64) -> Result<Self, String> {
+        Self::read_from(File::open(path), path, max_bytes)
+    }
+
+    fn read_from(file: std::io::Result<File>, path: &Path, max_bytes: u64) -> Result<Self, String> {
         let mut bytes = Vec::new();
-        match File::open(path).and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes)) {
+        match file.and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes)) {
             Err(error) if error.kind() != ErrorKind::NotFound => {
                 return Err(format!("{}: {error}", path.display()));
             }
@@ -152,11 +166,19 @@ impl<'a> Node<'a> {
         })
     }
 
+    pub fn fraction(&self, least: f64, most: f64) -> Result<f64, String> {
+        let number = self.value.as_number_lit().and_then(|literal| literal.value.parse().ok());
+        number.filter(|number| (least..=most).contains(number)).ok_or_else(|| {
+            self.complaint(&format!("must be a number from {least} to {most}, with no quotes"))
+        })
+    }
+
     pub fn warn_unknown(&self, name: &str, known: &[&str]) {
-        let likeness =
-            |known: &&&str| (strsim::jaro_winkler(&name.to_lowercase(), &known.to_lowercase()) * 1e6) as u64;
-        let nearest = known.iter().max_by_key(likeness).copied().unwrap_or_default();
-        self.warn(&format!("is not a known key and is ignored; the nearest is \"{nearest}\""));
+        self.warn(&format!("is not a known key and is ignored; the nearest is \"{}\"", nearest(name, known)));
+    }
+
+    pub fn unknown(&self, name: &str, known: &[&str]) -> String {
+        self.complaint(&format!("is not a known key; the nearest is \"{}\"", nearest(name, known)))
     }
 
     pub fn warn(&self, problem: &str) {
@@ -176,4 +198,10 @@ impl<'a> Node<'a> {
             false => format!("{}:{line}: {subject} {problem}", self.document.path.display()),
         }
     }
+}
+
+fn nearest<'a>(name: &str, known: &[&'a str]) -> &'a str {
+    let likeness =
+        |known: &&&str| (strsim::jaro_winkler(&name.to_lowercase(), &known.to_lowercase()) * 1e6) as u64;
+    known.iter().max_by_key(likeness).copied().unwrap_or_default()
 }

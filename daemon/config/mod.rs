@@ -5,12 +5,13 @@ pub mod creds;
 mod document;
 mod edit;
 pub mod project;
+mod sandbox;
 mod servers;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use relume_actors::{Protocol, Provider, Secret, Settings, TOOLBOX};
+use relume_actors::{Protocol, Provider, Sandbox, Secret, Settings, TOOLBOX};
 
 use self::clients::Clients;
 pub use self::clients::{Client, OWNER, Role};
@@ -27,6 +28,8 @@ const KEYS: &[&str] = &[
     "providers",
     "approval",
     "sandbox",
+    "sandboxAccess",
+    "box",
     "python",
     "kernelBudgetMb",
     "kernelIdleMs",
@@ -52,8 +55,6 @@ const PROTOCOLS: &[(&str, Protocol)] = &[
 const DAY_MS: u64 = 86_400_000;
 const MOST_TOKENS: u64 = 1_000_000_000;
 
-pub const NO_SANDBOX: &str = "this version has no sandbox, and will not run unconfined in its place";
-
 pub struct Config {
     pub settings: Settings,
     pub clients: Clients,
@@ -71,7 +72,7 @@ pub fn load(home: &Home) -> Result<Config, String> {
     }
     // Only now are the plugins known. A warning about the top level would come twice.
     if document.text.contains("plugins") {
-        let mut more = document.walk(|top| servers::read_plugins(&top, &mut settings.mcp_servers))?;
+        let mut more = document.walk(|top| servers::read_plugins(&top, home, &mut settings.mcp_servers))?;
         more.retain(|warning| !warnings.contains(warning));
         warnings.extend(more);
     }
@@ -104,9 +105,12 @@ fn read_settings(top: &Node<'_>, settings: &mut Settings, clients: &mut Clients)
             }
             "python" => settings.python = Some(with_home_folder(value.text()?)),
             "approval" => value.choice(&[("ask", ()), ("auto", ())])?,
-            "sandbox" if value.choice(&[("off", false), ("workspace", true)])? => {
-                return Err(value.complaint(&format!("must be \"off\": {NO_SANDBOX}")));
+            "sandbox" => {
+                settings.sandbox =
+                    value.choice(&[("off", Sandbox::Off), ("workspace", Sandbox::Workspace)])?
             }
+            "sandboxAccess" => settings.sandbox_access = sandbox::read_access(&value)?,
+            "box" => settings.mcp_box = Some(sandbox::read_box(&value)?),
             "kernelBudgetMb" => settings.kernel_budget_bytes = value.number(0, u32::MAX.into())? << 20,
             "kernelIdleMs" => settings.kernel_idle_timeout = read_duration(&value)?,
             "kernelSaveTimeoutMs" => settings.kernel_save_timeout = read_duration(&value)?,
@@ -121,7 +125,7 @@ fn read_settings(top: &Node<'_>, settings: &mut Settings, clients: &mut Clients)
             "taskConcurrency" => settings.task_concurrency = value.number(1, 128)? as u32,
             "cacheTtlMs" => settings.cache_ttl = Duration::from_millis(value.number(0, DAY_MS)?),
             "clients" => *clients = clients::read(&value)?,
-            "sandbox" | "plugins" | "$schema" => {}
+            "plugins" | "$schema" => {}
             _ => value.warn_unknown(key, KEYS),
         }
     }

@@ -23,7 +23,15 @@ pub struct Project {
 
 /// Adds the workspace's servers. Only a trusted one takes the place of the user's own of that name.
 pub fn add_servers(home: &Home, workspace: &Path, servers: &mut Servers) {
-    let mut project = match Project::read(workspace) {
+    let read = Project::read(workspace);
+    // A box may have made that link, and would learn of the file from the names and the complaints.
+    if workspace.join(FILE).is_symlink()
+        && !read.as_ref().is_ok_and(|found| found.as_ref().is_some_and(|project| project.is_trusted(home)))
+    {
+        let why = "it is a link to content that you have not trusted; read it with `relume mcp trust`";
+        return servers.extend([(FILE.into(), McpServer::unusable(why))]);
+    }
+    let mut project = match read {
         Ok(Some(project)) if !project.servers.is_empty() => project,
         Ok(_) => return,
         Err(problem) => return servers.extend([(FILE.into(), McpServer::unusable(problem))]),
@@ -41,7 +49,9 @@ pub fn add_servers(home: &Home, workspace: &Path, servers: &mut Servers) {
             "it is in the workspace's {FILE}, whose present content you have not trusted; read it with `relume mcp trust`"
         )),
     };
-    for (name, server) in project.servers {
+    for (name, mut server) in project.servers {
+        // Only the user's own file takes a server out of the default box.
+        server.sandbox.take_if(|own| own.is_off);
         match &refusal {
             None => _ = servers.insert(name, server),
             Some(why) => _ = servers.entry(name).or_insert_with(|| McpServer::unusable(why)),
@@ -52,11 +62,10 @@ pub fn add_servers(home: &Home, workspace: &Path, servers: &mut Servers) {
 impl Project {
     /// The file is read once, so what is hashed is what is parsed.
     pub fn read(workspace: &Path) -> Result<Option<Self>, String> {
-        // Only a regular file, since reading a pipe of that name would never end.
         if !workspace.join(FILE).is_file() {
             return Ok(None);
         }
-        let (document, mut servers) = (Document::read(&workspace.join(FILE))?, Servers::new());
+        let (document, mut servers) = (Document::read_at_once(&workspace.join(FILE))?, Servers::new());
         let warnings = document.walk(|top| {
             let sections = top.members()?.into_iter().filter(|(key, _)| SECTIONS.contains(key));
             sections.into_iter().try_for_each(|(key, section)| {

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use relume_actors::{McpOAuth, McpServer, Secret};
 
 use super::document::Node;
-use super::{NO_SANDBOX, read_duration};
+use super::read_duration;
+use super::sandbox::read_box;
+use crate::home::Home;
 
 pub type Servers = BTreeMap<String, McpServer>;
 
@@ -128,14 +130,18 @@ fn read_server(entry: &Node<'_>) -> Result<Option<McpServer>, String> {
             "probe" => server.probes = value.flag()?,
             "oauth" => server.oauth.is_off = !value.flag()?,
             "command" | "args" | "type" | "transport" | "url" | "serverUrl" | "httpUrl" => {}
-            "disabled" | "enabled" | "box" | "description" => {}
+            "disabled" | "enabled" | "description" => {}
             _ => value.warn_unknown(key, KEYS),
         }
     }
-    Ok(Some(
-        find(&["box"])
-            .map_or(server, |_| McpServer::unusable(format!("it asks for a \"box\": {NO_SANDBOX}"))),
-    ))
+    match find(&["box"])
+        .filter(|_| server.is_remote() && server.sandbox.as_ref().is_some_and(|own| !own.is_off))
+    {
+        Some(value) => {
+            Err(value.complaint("is for a server with a \"command\"; one at a URL runs elsewhere"))
+        }
+        None => Ok(Some(server)),
+    }
 }
 
 /// The keys that a plugin has too. Returns whether `key` is one.
@@ -148,13 +154,14 @@ fn read_common(key: &str, value: &Node<'_>, server: &mut McpServer) -> Result<bo
         "disabledTools" => server.disabled_tools = value.texts()?,
         "startupTimeoutMs" => server.startup_timeout = read_duration(value)?,
         "callTimeoutMs" => server.call_timeout = read_duration(value)?,
+        "box" => server.sandbox = Some(read_box(value)?),
         _ => return Ok(false),
     }
     Ok(true)
 }
 
 /// Gives the plugins among `servers` what `plugins` says of them.
-pub fn read_plugins(top: &Node<'_>, servers: &mut Servers) -> Result<(), String> {
+pub fn read_plugins(top: &Node<'_>, home: &Home, servers: &mut Servers) -> Result<(), String> {
     let Some((_, section)) = top.members()?.into_iter().rfind(|(key, _)| *key == "plugins") else {
         return Ok(());
     };
@@ -175,9 +182,13 @@ pub fn read_plugins(top: &Node<'_>, servers: &mut Servers) -> Result<(), String>
                         "disabledTools",
                         "startupTimeoutMs",
                         "callTimeoutMs",
+                        "box",
                     ],
                 );
             }
+        }
+        if let Some(own) = &mut server.sandbox {
+            own.host_path.get_or_insert_with(|| home.file("plugins").to_string_lossy().replace("${", "$${"));
         }
     }
     Ok(())

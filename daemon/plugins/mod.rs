@@ -63,5 +63,7 @@ fn server_of(file: &Path, python: Option<&Path>) -> McpServer {
     let mut server = McpServer::stdio(&python, ["-B", "-c", BOOT, &literal(path)]);
     server.env.extend(SOURCES.map(|(name, source)| (name.to_owned(), Secret::text(&literal(source)))));
     server.probes = false;
+    // It is the user's own code, so the default box is not for it.
+    server.sandbox.get_or_insert_default().is_off = true;
     server
 }

@@ -24,22 +24,6 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(answer_question))
 }
 
-#[derive(Serialize, ToSchema)]
-struct Server {
-    #[serde(flatten)]
-    info: ServerInfo,
-    /// Its sandbox. This version has none.
-    #[serde(rename = "box")]
-    #[schema(value_type = Option<Object>)]
-    sandbox: (),
-}
-
-impl From<ServerInfo> for Server {
-    fn from(info: ServerInfo) -> Self {
-        Self { info, sandbox: () }
-    }
-}
-
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct ServersQuery {
@@ -51,14 +35,13 @@ struct ServersQuery {
 }
 
 /// The MCP servers that sessions have, and those that are defined and that none has. Starts none.
-#[utoipa::path(get, path = "/servers", params(ServersQuery), responses((status = 200, body = Page<Server>), Problem))]
+#[utoipa::path(get, path = "/servers", params(ServersQuery), responses((status = 200, body = Page<ServerInfo>), Problem))]
 async fn list_servers(
     State(app): State<App>,
     Query(query): Query<ServersQuery>,
-) -> Result<Json<Page<Server>>, Problem> {
+) -> Result<Json<Page<ServerInfo>>, Problem> {
     let workspace = query.workspace.map(|folder| folder.canonicalize().unwrap_or(folder));
-    let Page { items, next } = app.tree.servers(workspace.as_deref(), query.after.as_deref()).await?;
-    Ok(Json(Page { items: items.into_iter().map(Server::from).collect(), next }))
+    Ok(Json(app.tree.servers(workspace.as_deref(), query.after.as_deref()).await?))
 }
 
 /// Restarts each server of this name once no call is with it, or drops it if the settings no longer have it.
@@ -73,7 +56,7 @@ struct SessionCatalog {
     /// This version has none.
     #[schema(value_type = Vec<Object>)]
     commands: [(); 0],
-    servers: Vec<Server>,
+    servers: Vec<ServerInfo>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -95,7 +78,7 @@ async fn get_catalog(
 ) -> Result<Json<SessionCatalog>, Problem> {
     let patience = query.wait.map_or(Ok(Duration::MAX), |seconds| wait_of(Some(seconds)))?;
     let Catalog { tools, servers, .. } = app.tree.catalog(&id, patience).await?;
-    Ok(Json(SessionCatalog { tools, commands: [], servers: servers.into_iter().map(Server::from).collect() }))
+    Ok(Json(SessionCatalog { tools, commands: [], servers }))
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

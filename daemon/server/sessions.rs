@@ -7,7 +7,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::header::{ETAG, IF_MATCH};
 use axum::http::{HeaderMap, HeaderName, StatusCode};
-use relume_actors::{Approval, Configuration, Environment, Page, SessionInfo};
+use relume_actors::{Approval, Configuration, Environment, Page, Sandbox, SessionInfo};
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
@@ -125,34 +125,16 @@ fn environment_of(variables: BTreeMap<String, String>) -> Result<Environment, Pr
     Ok(variables.into_iter().collect())
 }
 
-#[derive(Serialize, ToSchema)]
-struct Configured {
-    #[serde(flatten)]
-    configuration: Configuration,
-    sandbox: Sandbox,
-}
-
-/// This version has no sandbox, and refuses `workspace`.
-#[derive(PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-enum Sandbox {
-    Off,
-    Workspace,
-}
-
-type Tagged = ([(HeaderName, String); 1], Json<Configured>);
+type Tagged = ([(HeaderName, String); 1], Json<Configuration>);
 
 /// What the session has chosen in place of config.json, with an `ETag`.
 #[utoipa::path(
     get, path = "/sessions/{id}/configuration", params(("id" = String, Path)),
-    responses((status = 200, body = Configured), Problem),
+    responses((status = 200, body = Configuration), Problem),
 )]
 async fn get_configuration(State(app): State<App>, Path(id): Path<String>) -> Result<Tagged, Problem> {
     let configuration = app.tree.configuration(&id).await?;
-    Ok((
-        [(ETAG, format!("\"{}\"", configuration.version))],
-        Json(Configured { configuration, sandbox: Sandbox::Off }),
-    ))
+    Ok(([(ETAG, format!("\"{}\"", configuration.version))], Json(configuration)))
 }
 
 /// A key that is left out stays as it is, and null goes back to config.json.
@@ -163,7 +145,9 @@ struct Change {
     model: Option<Option<String>>,
     #[serde(default, deserialize_with = "given")]
     approval: Option<Option<Approval>>,
-    sandbox: Option<Sandbox>,
+    /// A change replaces its kernel and its toolbox.
+    #[serde(default, deserialize_with = "given")]
+    sandbox: Option<Option<Sandbox>>,
     /// False takes its MCP servers from it at once.
     #[serde(default, deserialize_with = "given")]
     mcp: Option<Option<bool>>,
@@ -177,7 +161,7 @@ fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Res
 #[utoipa::path(
     patch, path = "/sessions/{id}/configuration", request_body = Change,
     params(("id" = String, Path), ("If-Match" = String, Header, description = "The `ETag` that was read")),
-    responses((status = 200, body = Configured), Problem),
+    responses((status = 200, body = Configuration), Problem),
 )]
 async fn change_configuration(
     State(app): State<App>,
@@ -190,19 +174,13 @@ async fn change_configuration(
         let detail = "send If-Match, with the ETag of the configuration that you read";
         return Err(Problem::new(StatusCode::PRECONDITION_REQUIRED, "precondition_required", detail));
     };
-    if change.sandbox == Some(Sandbox::Workspace) {
-        return Err(Problem::new(
-            StatusCode::UNPROCESSABLE_ENTITY,
-            "configuration",
-            crate::config::NO_SANDBOX,
-        ));
-    }
     if tag != "*" {
         configuration.version =
             tag.to_str().ok().and_then(|tag| tag.trim_matches('"').parse().ok()).unwrap_or(0);
     }
     configuration.model = change.model.unwrap_or(configuration.model);
     configuration.approval = change.approval.unwrap_or(configuration.approval);
+    configuration.sandbox = change.sandbox.unwrap_or(configuration.sandbox);
     configuration.mcp = change.mcp.map_or(configuration.mcp, |mcp| mcp.unwrap_or(true));
     app.tree.configure(&id, configuration).await?;
     get_configuration(State(app), Path(id)).await

@@ -76,7 +76,7 @@ async fn exec_keeps_variables_for_its_folder_and_exits_by_the_outcome() {
         (&["exec", "--timeout-ms", "50", "while True: pass"], 1, "timed out"),
         (&["exec", "--workspace", "/no/such/folder", "1"], 2, "/no/such/folder"),
         (&["exec", "--session", "..", "1"], 2, "1 to 64"),
-        (&["run", "--sandbox", "work"], 2, "no sandbox"),
+        (&["run", "--sandbox", "--steer", "-s", "s", "work"], 2, "cannot be used with"),
         (&["history", "nobody"], 1, "no session nobody"),
     ];
     for (arguments, code, wanted) in cases {

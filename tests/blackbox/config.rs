@@ -34,7 +34,15 @@ async fn a_wrong_value_is_an_error_with_file_line_and_key() {
         (&deep, "config.json:1"),
         ("{\n\n\"approval\": \"never\"}", "config.json:3: \"approval\" must be one of \"ask\", \"auto\""),
         ("{\"kernelBudgetMb\": \"big\"}", "\"kernelBudgetMb\" must be a whole number"),
-        ("{\"sandbox\": \"workspace\"}", "will not run unconfined"),
+        ("{\"sandbox\": \"on\"}", "must be one of \"off\", \"workspace\""),
+        ("{\"sandboxAccess\": {\"hidden\": []}}", "the nearest is \"hide\""),
+        ("{\"box\": {\"memory\": 64}}", "\"box.memory\" is not a known key; the nearest is \"memoryMb\""),
+        ("{\"box\": {\"cpus\": 0}}", "must be a number from 0.01"),
+        ("{\"box\": {\"image\": \"--privileged\"}}", "must name an image"),
+        (
+            "{\"mcpServers\": {\"a\": {\"url\": \"http://127.0.0.1:1\", \"box\": {}}}}",
+            "one at a URL runs elsewhere",
+        ),
         ("{\"model\": \"gpt\"}", "is not provider/model"),
         ("{\"model\": \"nope/x\"}", "no provider \"nope\""),
         (

@@ -4,6 +4,7 @@
 mod support;
 
 mod api;
+mod boxes;
 mod cli;
 mod config;
 mod crash;

@@ -1,6 +1,7 @@
 //! The real binary in a throw-away home, with a scripted model. Tests wait on events, never on time.
 
 mod api;
+mod boxes;
 mod gate;
 mod mcp;
 mod model;
@@ -15,6 +16,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 pub use api::*;
+pub use boxes::*;
 pub use gate::*;
 pub use mcp::*;
 pub use model::*;
@@ -38,6 +40,10 @@ pub struct World {
     pub model: Model,
     pub config: Value,
     pub http: reqwest::Client,
+    /// Who runs its commands, if not the test's own user.
+    pub user: Option<u32>,
+    /// For its commands, in place of the usual ones.
+    pub variables: Vec<(String, String)>,
 }
 
 #[derive(Debug)]
@@ -80,6 +86,8 @@ impl World {
             model,
             config,
             http,
+            user: None,
+            variables: Vec::new(),
         };
         world.configure(|_| {});
         world
@@ -102,6 +110,11 @@ impl World {
             .env("HOME", self.folder.path())
             .env("TMPDIR", self.folder.path())
             .env("RELUME_HOME", &self.home);
+        command.envs(self.variables.clone());
+        if let Some(user) = self.user {
+            self.hand_over(user);
+            command.uid(user).gid(user);
+        }
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         command
     }
@@ -171,6 +184,12 @@ impl World {
 impl Drop for World {
     fn drop(&mut self) {
         let stopped = self.command(&["daemon", "stop", "--all"]).as_std_mut().output().unwrap();
+        // Podman leaves this of its own accord, once `doctor` has asked it anything as a user who is not root.
+        let is_podmans = |pid: &u64| {
+            let name = fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
+            ["catatonit", "podman pause"].contains(&name.trim())
+        };
+        self.processes().into_iter().filter(is_podmans).for_each(|pid| signal(pid, Signal::KILL));
         let deadline = std::time::Instant::now() + Duration::from_secs(5);
         while !self.processes().is_empty() && std::time::Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(5));

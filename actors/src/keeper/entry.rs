@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::{KEEPER_FLAG, RunFolder, program};
+use crate::sandbox::{WARDEN_FLAG, run_warden};
 use crate::{Error, ErrorKind};
 
 const GREETING: &str = "This program can act as relume's keeper.";
@@ -14,25 +15,29 @@ const PROBE_DEADLINE: Duration = Duration::from_secs(10);
 /// A fact about the executable, and so the same for every tree. Running a host to find it out could run the host twice.
 static OWN_EXECUTABLE_KEEPS: AtomicBool = AtomicBool::new(false);
 
-/// If this process was started as a keeper, acts as one and never returns.
+/// If this process was started as a keeper, or to make a sandbox for one, acts as one and never returns.
 ///
 /// The tree starts keepers by running the current executable again, so call this first in `main`, before
 /// any runtime or argument parsing. In tests, use [`keeper_in_tests!`](crate::keeper_in_tests).
 pub fn run_keeper_if_asked() {
     OWN_EXECUTABLE_KEEPS.store(true, Ordering::Relaxed);
     let mut arguments = std::env::args_os().skip(1);
-    if arguments.next().is_none_or(|flag| flag != KEEPER_FLAG) {
+    let flag = arguments.next().unwrap_or_default();
+    if flag != KEEPER_FLAG && flag != WARDEN_FLAG {
         return;
     }
-    let (Some(folder), Some(program)) = (arguments.next(), arguments.next()) else {
-        println!("{GREETING}");
-        std::process::exit(0);
-    };
     // SAFETY: ignoring a signal installs no handler. Before `main`, Rust has not done this yet.
     #[allow(unsafe_code)]
     unsafe {
         libc::signal(libc::SIGPIPE, libc::SIG_IGN);
     }
+    if flag == WARDEN_FLAG {
+        std::process::exit(run_warden(arguments.map(|word| word.to_string_lossy().into_owned())));
+    }
+    let (Some(folder), Some(program)) = (arguments.next(), arguments.next()) else {
+        println!("{GREETING}");
+        std::process::exit(0);
+    };
     let kept = program::keep(&RunFolder::new(folder.into()), program, arguments.collect());
     std::process::exit(kept.map_or(1, |()| 0));
 }

@@ -104,6 +104,8 @@ impl RunFolder {
             }
         }
         self.sweep().await?;
+        let path = self.0.clone();
+        tokio::task::spawn_blocking(move || crate::sandbox::clean_up(&path)).await?;
         ignore_missing(fs::remove_dir_all(&self.0))
     }
 
@@ -129,6 +131,12 @@ impl RunFolder {
 
     pub fn child_pid(&self) -> Option<u32> {
         self.recorded_pid("child").map(|pid| pid.as_raw_nonzero().get().unsigned_abs())
+    }
+
+    /// The number here of the process that knows itself as `pid` in the child's box.
+    pub async fn pid_outside_box(&self, pid: u32) -> Option<u32> {
+        let session = self.recorded_pid("child")?;
+        tokio::task::spawn_blocking(move || sweep::member_known_inside_as(session, pid)).await.ok()?
     }
 
     /// Ends what a dead keeper's child left running.
@@ -179,4 +187,8 @@ fn try_lock(file: File) -> io::Result<Option<File>> {
 
 pub fn ignore_missing(removal: io::Result<()>) -> io::Result<()> {
     removal.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+pub fn is_executable(path: &Path) -> bool {
+    path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
 }

@@ -14,7 +14,7 @@ mod sweep;
 mod wire;
 
 pub use entry::{executable, run_keeper_if_asked};
-pub use folder::{Launch, RunFolder, ignore_missing};
+pub use folder::{Launch, RunFolder, ignore_missing, is_executable};
 pub use link::{Acknowledger, Link, Outbox};
 pub use log::{append_to_log, open_log};
 pub use wire::{Exit, FromKeeper, ToKeeper};
@@ -27,4 +27,4 @@ pub use {
 /// The first argument that makes an executable act as a keeper.
 const KEEPER_FLAG: &str = "--as-keeper";
 /// Set in the child's environment. It proves that a Unix session is the one that a dead keeper started.
-const MARK_VARIABLE: &str = "RELUME_KEEPER";
+pub const MARK_VARIABLE: &str = "RELUME_KEEPER";

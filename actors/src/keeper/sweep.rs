@@ -39,6 +39,16 @@ pub fn end_marked_session(session: Pid, mark: &[u8]) {
     }
 }
 
+/// Finds the member that has `number` in the next namespace of process numbers below this one.
+pub fn member_known_inside_as(session: Pid, number: u32) -> Option<u32> {
+    members(session).into_iter().find_map(|pid| {
+        let status = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_nonzero())).ok()?;
+        let numbers = status.lines().find_map(|line| line.strip_prefix("NSpid:"))?;
+        let mut numbers = numbers.split_whitespace().filter_map(|number| number.parse().ok());
+        numbers.next().filter(|_| numbers.next() == Some(number))
+    })
+}
+
 /// The living processes of a session. Zombies do not count: reaping them is their parent's business.
 #[cfg(target_os = "linux")]
 fn members(session: Pid) -> Vec<Pid> {

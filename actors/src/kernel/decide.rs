@@ -1,6 +1,7 @@
 //! Which events a command to the kernel causes.
 
 use super::{Call, Cell, CellResult, Command, Event, Kernel, Process, Report};
+use crate::sandbox::Confinement;
 use crate::{Error, ErrorKind};
 
 pub fn decide(kernel: &Kernel, command: Command) -> Result<Vec<Event>, Error> {
@@ -9,6 +10,7 @@ pub fn decide(kernel: &Kernel, command: Command) -> Result<Vec<Event>, Error> {
         Command::Run { call, cell, losses_told_through, interrupt } => {
             return kernel.run(call, cell, losses_told_through, interrupt);
         }
+        Command::Confine(sandbox) => kernel.confine(&sandbox),
         Command::Stop => kernel.stop(true),
         Command::Forget if kernel.process.is_some() => kernel.stop(false),
         Command::Forget | Command::Abandon { .. } if is_blank => Vec::new(),
@@ -39,14 +41,24 @@ impl Kernel {
             }),
             None if self.result_of(id).is_some() => Ok(Vec::new()),
             None if id > self.last_call => {
-                let accepted = Event::CellAccepted { call: id, cell, losses_told_through };
-                Ok(std::iter::once(accepted).chain(interrupt.then(not_run)).collect())
+                let mut events = self.confine(&cell.sandbox);
+                events.push(Event::CellAccepted { call: id, cell, losses_told_through });
+                events.extend(interrupt.then(not_run));
+                Ok(events)
             }
             Some(_) | None => {
                 let refusal = format!("call {id} is out of turn: the kernel's last is {}", self.last_call);
                 Err(Error::new(ErrorKind::Conflict, refusal))
             }
         }
+    }
+
+    fn confine(&self, sandbox: &Option<Confinement>) -> Vec<Event> {
+        if *sandbox == self.sandbox {
+            return Vec::new();
+        }
+        let stays_boxed = sandbox.is_some() && self.sandbox.is_some();
+        [Event::Confined { sandbox: sandbox.clone() }].into_iter().chain(self.stop(stays_boxed)).collect()
     }
 
     fn stop(&self, save: bool) -> Vec<Event> {

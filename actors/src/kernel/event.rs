@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::model::Image;
+use crate::sandbox::Confinement;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -79,6 +80,10 @@ pub enum Event {
     AnswerTaken {
         answer: u64,
     },
+    /// The sandbox of each later process.
+    Confined {
+        sandbox: Option<Confinement>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -87,6 +92,7 @@ pub struct Cell {
     pub workspace: String,
     pub code: String,
     pub timeout_ms: Option<u64>,
+    pub sandbox: Option<Confinement>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -3,10 +3,8 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, access};
-
 use super::frames;
-use crate::keeper::Launch;
+use crate::keeper::{Launch, is_executable};
 use crate::{Environment, Error, ErrorKind, Settings};
 
 /// The interpreter for a workspace: the one in the settings, else its `.venv`, else `python3` on the `PATH`.
@@ -34,30 +32,40 @@ pub fn find_python(
     })
 }
 
-pub fn launch(settings: &Settings, workspace: &Path, environment: &Environment) -> Result<Launch, Error> {
-    crate::session::check_workspace(workspace)?;
-    let program = find_python(settings, workspace, environment)?;
+/// With no `python`, it is for a box to find: the daemon does not look at what a box can write.
+pub fn launch(
+    settings: &Settings,
+    python: Option<PathBuf>,
+    workspace: &Path,
+    environment: &Environment,
+) -> Launch {
     // -u also unbuffers C's stdio, which keeps all output in order and none of it lost in a crash.
     let arguments = vec!["-u".into(), "-c".into(), frames::BOOT.into()];
-    let environment = variables(settings, workspace, environment);
-    Ok(Launch { program, arguments, directory: workspace.into(), environment, log: None })
+    let environment = variables(settings, python.as_deref(), workspace, environment);
+    Launch {
+        program: python.unwrap_or_default(),
+        arguments,
+        directory: workspace.into(),
+        environment,
+        log: None,
+    }
 }
 
 /// What the model's code and commands get.
 pub fn variables(
     settings: &Settings,
+    python: Option<&Path>,
     workspace: &Path,
     environment: &Environment,
 ) -> Vec<(OsString, OsString)> {
-    let (secret, program) =
-        (settings.secret_variables(), find_python(settings, workspace, environment).unwrap_or_default());
+    let secret = settings.secret_variables();
     // The first value of a name is a default, since a later one replaces it.
     let mut variables: Vec<(OsString, OsString)> = vec![("MPLBACKEND".into(), "agg".into())];
     let inherited = environment.iter().filter(|(name, _)| !secret.contains(name));
     variables.extend(inherited.map(|(name, value)| (name.into(), value.into())));
     variables.push(("PWD".into(), workspace.into()));
     // Commands should find the same virtual environment.
-    if let Some((bin, venv)) = program.parent().and_then(|bin| Some((bin, bin.parent()?)))
+    if let Some((bin, venv)) = python.and_then(Path::parent).and_then(|bin| Some((bin, bin.parent()?)))
         && venv.join("pyvenv.cfg").is_file()
     {
         let path = format!("{}:{}", bin.display(), environment.get("PATH").unwrap_or("/usr/bin:/bin"));
@@ -67,5 +75,5 @@ pub fn variables(
 }
 
 fn executable(path: PathBuf) -> Option<PathBuf> {
-    (path.is_file() && access(&path, Access::EXEC_OK).is_ok()).then_some(path)
+    is_executable(&path).then_some(path)
 }

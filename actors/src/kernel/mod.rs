@@ -26,6 +26,7 @@ pub use runner::KernelRunner;
 use self::asks::Asks;
 use crate::Error;
 use crate::runtime::{Entity, Stamp, index};
+use crate::sandbox::Confinement;
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Kernel {
@@ -41,6 +42,7 @@ pub struct Kernel {
     /// When variables were last saved. Every new process starts from those.
     saved_ms: Option<u64>,
     asks: Asks,
+    sandbox: Option<Confinement>,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,6 +50,7 @@ struct Process {
     instance: String,
     started_seq: u64,
     workspace: String,
+    sandbox: Option<Confinement>,
     pid: Option<u32>,
     last_used_ms: u64,
     release: Option<Release>,
@@ -100,6 +103,8 @@ pub enum Command {
         losses_told_through: u64,
         interrupt: bool,
     },
+    /// Ends a process that has another sandbox.
+    Confine(Option<Confinement>),
     /// Ends the process, having saved its variables if that can be done in time.
     Stop,
     /// Stops the process, or with none drops all that a later session of the same name must not hear of.
@@ -250,6 +255,7 @@ impl Entity for Kernel {
                     instance,
                     started_seq: seq,
                     workspace,
+                    sandbox: self.sandbox.clone(),
                     last_used_ms: time_ms,
                     ..Process::default()
                 });
@@ -272,6 +278,23 @@ impl Entity for Kernel {
                 self.change_process(|process| {
                     process.release.iter_mut().for_each(|release| release.deferred = true)
                 });
+            }
+            Event::Confined { sandbox } => {
+                // What a box has saved could run anything as it is loaded, and what was saved outside is not for a box.
+                if sandbox.is_some() != self.sandbox.is_some() && self.saved_ms.take().is_some() {
+                    self.loss = Some(self.loss_because("has a new sandbox", seq));
+                }
+                self.sandbox = sandbox;
+            }
+            Event::Released { unsaved: _ }
+                if self
+                    .process
+                    .as_ref()
+                    .is_some_and(|process| process.sandbox.is_some() != self.sandbox.is_some()) =>
+            {
+                (self.loss, self.departure) =
+                    (Some(self.loss_because("has a new sandbox", seq)), Some(Departure::Lost));
+                self.change_process(|process| process.ended = Some("was released".into()));
             }
             Event::Released { unsaved } => {
                 if !unsaved.is_empty() {
@@ -360,6 +383,10 @@ impl Kernel {
     /// The keeper may forget the ids below this, given that those of earlier cells are settled.
     pub fn floor_for(&self, sent_seq: u64) -> u64 {
         self.asks.undelivered().fold(sent_seq, u64::min)
+    }
+
+    pub fn is_being_replaced(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.sandbox != self.sandbox)
     }
 
     pub fn has_no_process(&self) -> bool {

@@ -1,8 +1,8 @@
 //! A cell's output as the model sees it: whole if short, else its head, its tail and where the rest is.
 
 use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileExt;
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use serde::Deserialize;
@@ -22,7 +22,8 @@ pub struct Output {
 
 impl Output {
     fn recover(file: &Path) -> io::Result<Self> {
-        let file = File::open(file)?;
+        // A box may have put a link or a pipe in its place.
+        let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(file)?;
         let length = file.metadata()?.len();
         let read = |start: u64, end: u64| {
             let mut bytes = vec![0; (end - start) as usize];
@@ -64,8 +65,9 @@ pub fn bounded(text: String, file: &Path) -> String {
     let boundary =
         |from: u64| (from as usize..).find(|&index| text.is_char_boundary(index)).unwrap_or_default();
     let kept = &text.as_bytes()[..total_bytes.min(FILE_BYTES) as usize];
-    let saved =
-        file.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::write(file, kept));
+    // Anew, since a box may have put a link in its place.
+    let _ = (file.parent().map(std::fs::create_dir_all), std::fs::remove_file(file));
+    let saved = File::create_new(file).and_then(|mut file| file.write_all(kept));
     let (head, tail) =
         (text[..boundary(HEAD_BYTES)].to_owned(), text[boundary(total_bytes - TAIL_BYTES)..].to_owned());
     Output { head, tail, total_bytes, saved_bytes: saved.map_or(0, |()| kept.len() as u64) }.into_text(file)

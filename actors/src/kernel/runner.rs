@@ -12,10 +12,12 @@ use super::budget::Occupancy;
 use super::frames::{self, Finished, Frame, LiveOutput, StoppedBy};
 use super::output::recovered;
 use super::{CellResult, Command, Job, Kernel, Report, Stop, Work, interpreter};
+use crate::home::Owner;
 use crate::keeper::{Acknowledger, Exit, FromKeeper, Link, Outbox, RunFolder, ToKeeper};
 use crate::live::Signal;
 use crate::model::Image;
 use crate::runtime::{Reporter, Runner, Task, Told, now_ms};
+use crate::sandbox::{Confinement, SessionBox};
 use crate::services::Services;
 use crate::session::{self, Sessions};
 use crate::{Error, ErrorKind};
@@ -53,7 +55,10 @@ impl Runner for KernelRunner {
 
     fn start(&self, Work { instance, job }: Work, kernel: &Kernel, reporter: Reporter<Kernel>) -> Task {
         let (services, session) = (&self.services, &self.session);
+        let process = kernel.process.as_ref();
         let worker = Worker {
+            workspace: process.map(|process| process.workspace.clone()).unwrap_or_default(),
+            sandbox: process.and_then(|process| process.sandbox.clone()),
             folder: services.home.run_folder(&instance),
             instance,
             session: session.clone(),
@@ -66,19 +71,18 @@ impl Runner for KernelRunner {
                 let unattached = kernel.process.as_ref().filter(|process| process.pid.is_none());
                 Box::pin(worker.link(unattached.map(|process| FirstStart {
                     frame_id: process.started_seq,
-                    workspace: process.workspace.clone(),
                     may_spawn: kernel.may_spawn(),
                 })))
             }
             Job::Offer { call } => Box::pin(worker.offer(call)),
             Job::Send { sent_seq, interrupt_seq, .. } => {
                 let deliver = |id, line| ToKeeper::Deliver { id, floor: kernel.floor_for(sent_seq), line };
-                let saved = kernel.saved_ms.map(|_| services.home.variables_file(session));
+                let saved = kernel.saved_ms.map(|_| services.home.variables_file(worker.owner()));
                 let messages = kernel.call.iter().flat_map(|call| {
                     let run = frames::run(
                         call.id,
                         &call.cell,
-                        &services.home.output_file(session, call.id),
+                        &services.home.output_file(worker.owner(), call.id),
                         saved.as_deref(),
                     );
                     let interrupt = interrupt_seq.map(|seq| deliver(seq, frames::interrupt(call.id)));
@@ -112,6 +116,8 @@ struct Worker {
     instance: String,
     folder: RunFolder,
     session: String,
+    workspace: String,
+    sandbox: Option<Confinement>,
     services: Arc<Services>,
     attached: watch::Sender<Option<Attached>>,
     reporter: Reporter<Kernel>,
@@ -120,15 +126,14 @@ struct Worker {
 /// What is needed while no attach is journaled: until then, nothing can have run.
 struct FirstStart {
     frame_id: u64,
-    workspace: String,
     may_spawn: bool,
 }
 
 impl Worker {
     async fn link(self, first_start: Option<FirstStart>) -> Result<(), Error> {
         self.reporter.durable().await?;
-        if let Some(start) = first_start.as_ref().filter(|start| start.may_spawn)
-            && let Err(problem) = self.spawn(start.workspace.as_ref()).await
+        if first_start.as_ref().is_some_and(|start| start.may_spawn)
+            && let Err(problem) = self.spawn().await
         {
             return self.ended(format!("could not be started, because {problem}")).await;
         }
@@ -155,12 +160,30 @@ impl Worker {
         }
     }
 
-    async fn spawn(&self, workspace: &Path) -> Result<(), String> {
+    fn owner(&self) -> Owner<'_> {
+        Owner::new(&self.session, &self.workspace, self.sandbox.is_some())
+    }
+
+    async fn spawn(&self) -> Result<(), String> {
         let settings = self.services.settled_settings().map_err(|error| error.to_string())?;
-        let environment = self.services.environment_of(&self.session);
-        let launch =
-            interpreter::launch(&settings, workspace, &environment).map_err(|error| error.to_string())?;
-        tracing::info!(session = self.session, instance = self.instance, python = ?launch.program, "starting a kernel");
+        let (environment, workspace) =
+            (self.services.environment_of(&self.session), Path::new(&self.workspace));
+        crate::session::check_workspace(workspace).map_err(|error| error.to_string())?;
+        let launch = match &self.sandbox {
+            Some(terms) => {
+                let sandbox = SessionBox::new(&self.services, terms, &self.session, workspace).await?;
+                sandbox.kernel(
+                    settings.python.as_deref(),
+                    interpreter::launch(&settings, None, workspace, &environment),
+                )?
+            }
+            None => {
+                let python = interpreter::find_python(&settings, workspace, &environment)
+                    .map_err(|error| error.to_string())?;
+                interpreter::launch(&settings, Some(python), workspace, &environment)
+            }
+        };
+        tracing::info!(session = self.session, instance = self.instance, program = ?launch.program, "starting a kernel");
         let spawned = self.folder.spawn(&self.services.keeper_executable, launch).await;
         spawned.map_err(|error| format!("its keeper failed to start: {error}"))
     }
@@ -208,6 +231,17 @@ impl Worker {
 
     async fn report_for(&self, frame: Frame) -> Result<Report, Error> {
         Ok(match frame {
+            Frame::Ready { protocol: ..=frames::VERSION, pid, python } if self.sandbox.is_some() => {
+                Report::Ready {
+                    pid: self
+                        .folder
+                        .pid_outside_box(pid)
+                        .await
+                        .or(self.folder.child_pid())
+                        .unwrap_or_default(),
+                    python,
+                }
+            }
             Frame::Ready { protocol: ..=frames::VERSION, pid, python } => Report::Ready { pid, python },
             Frame::Ready { .. } => Report::Ended { how: "belongs to a newer build of relume".into() },
             Frame::Released { unsaved } => Report::Released { unsaved },
@@ -215,7 +249,7 @@ impl Worker {
             Frame::Asking(word) => Report::Asking(word),
             Frame::EndedIdle(how) => Report::EndedIdle { how },
             Frame::Result(Finished { call, output, error, images, stopped_by, ended }) => {
-                let text = output.into_text(&self.services.home.output_file(&self.session, call));
+                let text = output.into_text(&self.services.home.output_file(self.owner(), call));
                 let mut result = CellResult { text, images: Vec::new(), error };
                 for (media_type, data) in images {
                     let blob = self
@@ -283,7 +317,7 @@ impl Worker {
 
     fn release_frame(&self, force: bool) -> String {
         let timeout = self.services.settings_or_default().kernel_save_timeout;
-        frames::release(&self.services.home.variables_file(&self.session), timeout, force)
+        frames::release(&self.services.home.variables_file(self.owner()), timeout, force)
     }
 
     async fn stop(self, Stop { seq, save }: Stop) -> Result<(), Error> {
@@ -300,7 +334,7 @@ impl Worker {
         reaped.map_err(|error| {
             Error::new(ErrorKind::Internal, format!("{}: {error}", self.folder.path().display()))
         })?;
-        let file = call.map(|call| self.services.home.output_file(&self.session, call));
+        let file = call.map(|call| self.services.home.output_file(self.owner(), call));
         let output = file.map(|file| recovered(&file));
         self.report(Report::Reaped { output: output.unwrap_or_default() }).await.map(drop)
     }

@@ -54,10 +54,13 @@ impl Calling {
 
     /// What a command had printed, if it has no result.
     pub fn partial_output(&self, outcome: &Outcome) -> String {
-        if !self.is_toolbox || !matches!(outcome, Outcome::Unknown(_)) {
+        let (Command::Call { claim, .. }, true, Outcome::Unknown(_)) =
+            (&self.command, self.is_toolbox, outcome)
+        else {
             return String::new();
-        }
-        let text = kernel::recovered(&self.services.home.output_file(&self.call.caller, self.call.number));
+        };
+        let text =
+            kernel::recovered(&self.services.home.output_file(claim.identity.owner(), self.call.number));
         if text.is_empty() || text.ends_with('\n') { text } else { text + "\n" }
     }
 

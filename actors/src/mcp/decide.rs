@@ -137,7 +137,13 @@ impl Server {
             Timer::Silence { .. } => {
                 self.connection.as_ref().map(|connection| self.break_silence(connection)).unwrap_or_default()
             }
-            Timer::Handshake { .. } => self.ended("did not finish its handshake in time", Cause::Failed),
+            Timer::Handshake { limit_ms: Some(ms), .. } => self.ended(
+                &format!("did not start in its box within {} s (startupTimeoutSec)", ms as f64 / 1e3),
+                Cause::Failed,
+            ),
+            Timer::Handshake { limit_ms: None, .. } => {
+                self.ended("did not finish its handshake in time", Cause::Failed)
+            }
             Timer::Page { request } => self.refuse_page(request, "it gave no answer in time".into(), None),
             Timer::Relist => vec![Event::ListingDue],
             Timer::Call { call, sent: None, .. } if self.is_draining() => {

@@ -12,8 +12,9 @@ use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use super::Identity;
 use super::secrets::Secrets;
 use crate::keeper::Launch;
+use crate::sandbox::ServerBox;
 use crate::services::Services;
-use crate::{Environment, Secret};
+use crate::{Environment, McpBox, Secret, Settings};
 
 /// All that a server inherits, beside the variables of the locale.
 const INHERITED: [&str; 5] = ["HOME", "PATH", "TMPDIR", "LANG", "LANGUAGE"];
@@ -46,6 +47,8 @@ pub struct McpServer {
     pub call_timeout: Duration,
     /// Whether `server/discover` is tried before `initialize`. By default it is.
     pub probes: bool,
+    /// Its box. With none it has [`Settings::mcp_box`], if that is set and it is a program.
+    pub sandbox: Option<McpBox>,
     /// A change of this starts a new process beside the old, which finishes its calls. Any other change waits for them.
     pub revision: String,
     pub(crate) is_toolbox: bool,
@@ -83,6 +86,7 @@ pub struct Resolved {
 
 pub enum Target {
     Program(Launch),
+    Boxed(Launch, ServerBox),
     Remote(Endpoint),
 }
 
@@ -134,8 +138,26 @@ impl McpServer {
             startup_timeout: Duration::from_secs(20),
             call_timeout: Duration::from_secs(300),
             probes: true,
+            sandbox: None,
             revision: String::new(),
             is_toolbox: false,
+        }
+    }
+
+    pub(crate) fn revised(self, revision: String) -> Self {
+        Self { revision, ..self }
+    }
+
+    /// The box that it runs in: its own, with the default's values where it has none.
+    pub fn box_under(&self, settings: &Settings) -> Option<McpBox> {
+        let default = settings.mcp_box.as_ref().filter(|_| matches!(self.transport, Transport::Stdio { .. }));
+        McpBox::settle(self.sandbox.clone(), default)
+    }
+
+    pub(crate) fn settle_box(&mut self, settings: &Settings) {
+        self.sandbox = self.box_under(settings);
+        if self.sandbox.is_some() && self.is_remote() {
+            *self = Self::unusable("it has a \"box\", which is for a program and not for a URL");
         }
     }
 
@@ -156,6 +178,7 @@ impl McpServer {
             is_remote: self.is_remote(),
             probes: self.probes,
             is_toolbox: self.is_toolbox,
+            boxed: self.sandbox.as_ref().map(McpBox::terms),
             ..placed
         }
     }
@@ -170,9 +193,11 @@ impl McpServer {
             Transport::Unusable(_) => (3, Vec::new()),
         };
         parts.extend(self.env.values().chain(self.headers.values()).chain(&self.bearer_token));
+        parts.extend(self.sandbox.iter().flat_map(|own| own.env.values()));
+        let boxed = self.sandbox.as_ref().map(|own| (&own.host_path, own.env.keys()));
         let parts: Vec<_> = parts.into_iter().map(Secret::source).collect();
         let whole = format!(
-            "{kind} {folder:?} {parts:?} {:?} {:?} {:?}",
+            "{kind} {folder:?} {parts:?} {boxed:?} {:?} {:?} {:?}",
             self.cwd,
             self.env.keys(),
             self.headers.keys()
@@ -191,7 +216,11 @@ impl McpServer {
         let mut expansion = Expansion { workspace, environment, secrets: Secrets::default() };
         let target = match &self.transport {
             Transport::Stdio { command, arguments } => {
-                Target::Program(self.launch(command, arguments, &mut expansion)?)
+                let launch = self.launch(command, arguments, &mut expansion)?;
+                match &self.sandbox {
+                    Some(own) => Target::Boxed(launch, self.server_box(own, &mut expansion)?),
+                    None => Target::Program(launch),
+                }
             }
             Transport::Remote { url, is_legacy } => {
                 Target::Remote(self.endpoint(url, *is_legacy, &mut expansion)?)
@@ -211,7 +240,7 @@ impl McpServer {
         let inherited = expansion.environment.iter().filter(|(name, _)| is_inherited(name));
         let mut environment: Vec<(OsString, OsString)> =
             inherited.map(|(name, value)| (name.into(), value.into())).collect();
-        for (name, value) in &self.env {
+        for (name, value) in self.env.iter().chain(self.sandbox.iter().flat_map(|own| &own.env)) {
             environment.push((name.into(), expansion.secret(value)?.into()));
         }
         let cwd = self.cwd.as_deref().map(|cwd| expansion.path(&Secret::text(cwd))).transpose()?;
@@ -223,6 +252,19 @@ impl McpServer {
         let arguments = arguments.iter().map(|argument| expansion.text(argument).map(OsString::from));
         let arguments = arguments.collect::<Result<_, _>>()?;
         Ok(Launch { program: expansion.path(command)?, arguments, directory, environment, log: None })
+    }
+
+    fn server_box(&self, own: &McpBox, expansion: &mut Expansion<'_>) -> Result<ServerBox, String> {
+        Ok(ServerBox {
+            terms: own.terms(),
+            host_path: own
+                .host_path
+                .as_deref()
+                .map(|path| expansion.path(&Secret::text(path)))
+                .transpose()?,
+            has_own_directory: self.cwd.is_some(),
+            environment: expansion.environment.clone(),
+        })
     }
 
     fn endpoint(

@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::sandbox::{BoxTerms, Confinement};
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
@@ -118,6 +120,10 @@ pub struct Identity {
     pub is_remote: bool,
     pub probes: bool,
     pub is_toolbox: bool,
+    /// A configured server's box.
+    pub boxed: Option<BoxTerms>,
+    /// The toolbox's, which is its session's.
+    pub sandbox: Option<Confinement>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

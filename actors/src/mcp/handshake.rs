@@ -120,12 +120,12 @@ impl Connection {
         }]
     }
 
-    pub(super) fn handshake_timers(&self) -> impl Iterator<Item = Timer> {
+    pub(super) fn handshake_timers(&self, limit_ms: Option<u64>) -> impl Iterator<Item = Timer> {
         let Handshake { wants_probe, discovered, last_seq, .. } = &self.handshake;
         let is_impatient = discovered.is_some()
             || (self.awaits(Purpose::Probe) && !self.awaits(Purpose::Initialize) && !wants_probe);
         let timers = [
-            Some(Timer::Handshake { instance: self.instance.clone() }),
+            Some(Timer::Handshake { instance: self.instance.clone(), limit_ms }),
             is_impatient.then_some(Timer::Silence { since: *last_seq }),
         ];
         timers.into_iter().flatten().filter(|_| self.peer.is_none())

@@ -269,6 +269,8 @@ pub enum Timer {
     },
     Handshake {
         instance: String,
+        /// A box's own.
+        limit_ms: Option<u64>,
     },
     Page {
         request: u64,
@@ -343,7 +345,8 @@ impl Server {
         let mut timers: Vec<_> = self.call_timers().collect();
         match (&self.connection, self.next) {
             (Some(connection), _) => {
-                timers.extend(connection.handshake_timers().chain(connection.listing_timer()));
+                let limit_ms = self.identity.boxed.as_ref().map(|terms| terms.startup_timeout_ms);
+                timers.extend(connection.handshake_timers(limit_ms).chain(connection.listing_timer()));
                 let is_idle = self.calls.is_empty()
                     && connection.jobs == 0
                     && connection.peer.is_some()
@@ -360,6 +363,10 @@ impl Server {
 
     pub fn has_no_process(&self) -> bool {
         self.connection.is_none() && self.closing.is_empty()
+    }
+
+    pub fn writes_among_its_sessions_files(&self) -> bool {
+        self.identity.is_toolbox || (self.identity.session.is_some() && self.identity.boxed.is_some())
     }
 
     /// It is to be restarted, and takes no call until those that it has have ended.

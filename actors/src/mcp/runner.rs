@@ -19,7 +19,7 @@ use crate::live::Signal;
 use crate::runtime::{Reporter, Runner, Task, Told, now_ms};
 use crate::services::Services;
 use crate::session::{self, Sessions};
-use crate::{Error, ErrorKind, McpServer};
+use crate::{Error, ErrorKind, McpServer, sandbox};
 
 const SILENCE: Duration = Duration::from_secs(1);
 /// Silence counts from when a remote server has taken the probe, unless that takes longer than this.
@@ -87,7 +87,10 @@ impl Runner for ServerRunner {
             Work::Send { instance, through } => {
                 Box::pin(worker(instance).send(server.outbox(through), server.catalogue.clone()))
             }
-            Work::Reap { instance } => Box::pin(worker(instance).reap()),
+            Work::Reap { instance } => {
+                self.0.services.forget_answers_of(&self.0.id);
+                Box::pin(worker(instance).reap())
+            }
             Work::Notify { notice } => {
                 let told = server.owner().cloned().zip(server.notices.get(&notice).cloned());
                 Box::pin(worker(String::new()).notify(notice, told))
@@ -164,17 +167,23 @@ impl Worker {
             Err(why) if dial.may_spawn => return self.ended(why, Cause::Unusable).await,
             Err(_) => (None, Secrets::default()),
         };
-        match target.filter(|_| dial.may_spawn) {
+        let launch = match target.filter(|_| dial.may_spawn) {
             Some(Target::Remote(endpoint)) => {
-                http::link(&self, endpoint, &dial.identity.name, &secrets).await
+                return http::link(&self, endpoint, &dial.identity.name, &secrets).await;
             }
-            Some(Target::Program(mut launch)) => {
-                if dial.identity.is_toolbox {
-                    toolbox::complete(&mut launch, &self.shared.id, &dial.identity, services);
-                }
-                stdio::link(&self, Some(launch), secrets).await
+            None => return stdio::link(&self, None, secrets).await,
+            Some(Target::Boxed(launch, wanted)) => {
+                sandbox::server_launch(wanted, launch, &dial.identity, services).await
             }
-            None => stdio::link(&self, None, secrets).await,
+            Some(Target::Program(launch)) if dial.identity.is_toolbox => {
+                let completed = toolbox::complete(launch, &self.shared.id, &dial.identity, services).await;
+                completed.map_err(|why| (format!("could not be started: {why}"), Cause::Failed))
+            }
+            Some(Target::Program(launch)) => Ok(launch),
+        };
+        match launch {
+            Ok(launch) => stdio::link(&self, Some(launch), secrets).await,
+            Err((why, cause)) => self.ended(why, cause).await,
         }
     }
 
@@ -287,7 +296,9 @@ impl Worker {
         };
         let (delay, blames_server) = match timer {
             Timer::Silence { .. } => (SILENCE, true),
-            Timer::Handshake { .. } => (HANDSHAKE_LIMIT, true),
+            Timer::Handshake { limit_ms, .. } => {
+                (limit_ms.map_or(HANDSHAKE_LIMIT, Duration::from_millis), true)
+            }
             Timer::Page { .. } => (PAGE_LIMIT, true),
             Timer::Relist => (RELIST_DELAY, false),
             Timer::Call { sent, timeout_ms, .. } => (Duration::from_millis(timeout_ms), sent.is_some()),

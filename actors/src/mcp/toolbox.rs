@@ -8,7 +8,9 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{Catalogue, GUEST, Identity, McpServer, Peer};
+use crate::home::Owner;
 use crate::keeper::Launch;
+use crate::sandbox::SessionBox;
 use crate::services::Services;
 use crate::{Secret, Settings, kernel};
 
@@ -55,16 +57,35 @@ impl Toolbox {
 }
 
 /// Unlike other servers it gets the variables that a kernel gets, and its owner's folder for output.
-pub fn complete(launch: &mut Launch, id: &str, identity: &Identity, services: &Services) {
-    let (owner, workspace) =
-        (identity.session.as_deref().unwrap_or_default(), Path::new(&identity.workspace));
-    launch.environment =
-        kernel::variables(&services.settings_or_default(), workspace, &services.environment_of(owner));
+pub async fn complete(
+    mut launch: Launch,
+    id: &str,
+    identity: &Identity,
+    services: &Services,
+) -> Result<Launch, String> {
+    let (owner, workspace) = (identity.owner(), Path::new(&identity.workspace));
+    let (settings, environment) = (services.settings_or_default(), services.environment_of(owner.session));
+    let python =
+        identity.sandbox.is_none().then(|| kernel::find_python(&settings, workspace, &environment).ok());
+    launch.environment = kernel::variables(&settings, python.flatten().as_deref(), workspace, &environment);
     if let Some(toolbox) =
-        services.toolbox.as_ref().filter(|_| !services.environments.borrow().contains_key(owner))
+        services.toolbox.as_ref().filter(|_| !services.environments.borrow().contains_key(owner.session))
     {
-        toolbox.stand_ins().insert(owner.to_owned(), id.to_owned());
+        toolbox.stand_ins().insert(owner.session.to_owned(), id.to_owned());
     }
     launch.arguments.extend(["--state".into(), services.home.output_folder(owner).into()]);
-    launch.arguments.extend((owner != GUEST).then(|| "--keep-output".into()));
+    launch.arguments.extend((owner.session != GUEST).then(|| "--keep-output".into()));
+    match &identity.sandbox {
+        Some(terms) => SessionBox::new(services, terms, owner.session, workspace)
+            .await?
+            .toolbox(settings.python.as_deref(), launch),
+        None => Ok(launch),
+    }
+}
+
+impl Identity {
+    /// Of a toolbox's files.
+    pub fn owner(&self) -> Owner<'_> {
+        Owner::new(self.session.as_deref().unwrap_or_default(), &self.workspace, self.sandbox.is_some())
+    }
 }

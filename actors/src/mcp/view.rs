@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::catalogue::ListedTool;
 use super::{Identity, Next, Server, rpc};
+use crate::BoxInfo;
 use crate::home::Home;
 
 /// An MCP server at a glance.
@@ -42,6 +43,9 @@ pub struct ServerInfo {
     /// The file that has its stderr and its log messages.
     #[cfg_attr(feature = "openapi", schema(value_type = Option<String>))]
     pub log: Option<PathBuf>,
+    /// Its box, if it has one.
+    #[serde(rename = "box")]
+    pub sandbox: Option<BoxInfo>,
 }
 
 /// The states of a server.
@@ -114,7 +118,16 @@ impl Server {
                 .collect(),
             warnings: catalogue.map(|known| known.warnings.clone()).unwrap_or_default(),
             log: Some(home.server_log(id)),
+            sandbox: self.box_info(home),
         }
+    }
+
+    /// A running box speaks for itself, since the definition may have changed.
+    pub(crate) fn box_info(&self, home: &Home) -> Option<BoxInfo> {
+        let running = self.connection.as_ref().filter(|connection| !connection.is_remote);
+        let noted =
+            running.and_then(|connection| BoxInfo::noted_in(home.run_folder(&connection.instance).path()));
+        noted.or_else(|| self.identity.boxed.as_ref().map(BoxInfo::of))
     }
 }
 

@@ -51,8 +51,8 @@ impl Open {
             | Event::QuestionAsked { .. }
             | Event::QuestionAnswered { .. }
             | Event::QuestionClosed { .. } => self.servers.apply(event, stamp.seq),
-            Event::Configured { model, approval, mcp } => {
-                self.is_without_servers = !mcp;
+            Event::Configured { model, approval, sandbox, mcp } => {
+                (self.sandbox, self.is_without_servers) = (sandbox, !mcp);
                 if !mcp {
                     self.servers.take_choice(self.servers.choice().only_toolbox(), false, stamp.seq);
                 }

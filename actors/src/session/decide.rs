@@ -36,6 +36,14 @@ pub fn absent() -> Error {
     Error::new(ErrorKind::NotFound, "there is no such session")
 }
 
+fn sandbox_notice(choice: &Choice) -> Event {
+    let state = if choice.sandbox.is_some() { "on" } else { "off" };
+    let text = format!(
+        "The sandbox has changed, and is {state}. The kernel and the toolbox are replaced, and any background job has ended."
+    );
+    Event::Noticed { text, for_model: true }
+}
+
 impl Open {
     fn decide(&self, command: Command, now_ms: u64) -> Result<Vec<Event>, Error> {
         let turn_at = |seq| self.turn.as_ref().filter(|turn| turn.seq == seq && turn.paused.is_none());
@@ -58,15 +66,20 @@ impl Open {
             Command::Configure { version, .. } if version != self.configured_seq => {
                 return Err(Error::new(ErrorKind::Stale, "the configuration has changed since it was read"));
             }
-            Command::Configure { model, approval, mcp, .. } => {
-                let is_new =
-                    (&model, approval, mcp) != (&self.model, self.approval, !self.is_without_servers);
-                is_new.then(|| vec![Event::Configured { model, approval, mcp }])
+            Command::Configure { model, approval, sandbox, mcp, .. } => {
+                let is_new = (&model, approval, sandbox, mcp)
+                    != (&self.model, self.approval, self.sandbox, !self.is_without_servers);
+                is_new.then(|| vec![Event::Configured { model, approval, sandbox, mcp }])
             }
-            Command::ChooseServers { choice, relists } => {
+            Command::ChooseServers { choice, relists, for_turn } => {
                 let is_new = choice != self.servers.choice() || (relists && choice != Choice::default());
-                let is_allowed = !self.is_without_servers || choice == choice.only_toolbox();
-                (is_new && is_allowed).then(|| vec![Event::ServersChosen { choice, relists }])
+                let changes_sandbox = choice.sandbox != self.servers.sandbox;
+                let is_allowed = (!self.is_without_servers || choice == choice.only_toolbox())
+                    && (!changes_sandbox || for_turn.and_then(preparing).is_some());
+                let notice =
+                    (changes_sandbox && !self.transcript.is_empty()).then(|| sandbox_notice(&choice));
+                (is_new && is_allowed)
+                    .then(|| [Event::ServersChosen { choice, relists }].into_iter().chain(notice).collect())
             }
             Command::ServerLeft { server, since } => self
                 .server_work()

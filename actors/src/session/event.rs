@@ -6,6 +6,7 @@ use relume_journal::BlobId;
 use serde::{Deserialize, Serialize};
 
 use super::servers::{Choice, Offer};
+use crate::Sandbox;
 use crate::kernel::CellResult;
 use crate::model::{Context, Delta, ToolCall, Usage};
 
@@ -18,6 +19,7 @@ pub enum Event {
     Configured {
         model: Option<String>,
         approval: Option<Approval>,
+        sandbox: Option<Sandbox>,
         mcp: bool,
     },
     InputAccepted {

@@ -19,6 +19,7 @@ mod tools;
 pub mod view;
 
 use std::collections::VecDeque;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -31,10 +32,11 @@ pub use view::Summary;
 
 use self::servers::{Choice, Offering, Servers};
 use self::tools::Action;
+use crate::home::{Home, Owner};
 use crate::kernel::{self, Ask, Cell, CellResult, Loss};
 use crate::model::{Context, Failure, Item, Reply, Usage};
 use crate::runtime::{Entity, Ledger, Stamp, index};
-use crate::{Answer, Error};
+use crate::{Answer, Error, Sandbox};
 
 /// A name can be used again after a deletion. The stream goes on, so no number in it comes twice.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -55,6 +57,7 @@ pub struct Open {
     title: Option<String>,
     model: Option<String>,
     approval: Option<Approval>,
+    sandbox: Option<Sandbox>,
     is_without_servers: bool,
     configured_seq: u64,
     pub servers: Servers,
@@ -142,6 +145,7 @@ pub enum Command {
     Configure {
         model: Option<String>,
         approval: Option<Approval>,
+        sandbox: Option<Sandbox>,
         mcp: bool,
         version: u64,
     },
@@ -172,9 +176,11 @@ pub enum Command {
     AbandonCalls {
         why: String,
     },
+    /// Only the preparing of a turn may change the sandbox.
     ChooseServers {
         choice: Choice,
         relists: bool,
+        for_turn: Option<u64>,
     },
     Answer {
         question: String,
@@ -332,6 +338,10 @@ impl Open {
         self.inputs.forgot_at
     }
 
+    fn output_file(&self, home: &Home, session: &str, call: u64) -> PathBuf {
+        home.output_file(Owner::new(session, &self.workspace, self.servers.sandbox.is_some()), call)
+    }
+
     /// The last request as it was recorded, with its images by reference.
     pub fn last_request(&self) -> &str {
         &self.request
@@ -347,7 +357,13 @@ impl Open {
         let turn = self.turn.as_ref()?;
         let Call { seq, action: Ok(Action::Python(code)), .. } = turn.call()? else { return None };
         let (session, workspace) = (session.to_owned(), self.workspace.clone());
-        let cell = Cell { session, workspace, code: code.source.clone(), timeout_ms: code.timeout_ms };
+        let cell = Cell {
+            session,
+            workspace,
+            code: code.source.clone(),
+            timeout_ms: code.timeout_ms,
+            sandbox: self.servers.sandbox.clone(),
+        };
         let (losses_told_through, interrupt) = (self.losses_told_through, turn.interrupted_call.is_some());
         Some(kernel::Command::Run { call: *seq, cell, losses_told_through, interrupt })
     }

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{ErrorKind as IoKind, Read};
 use std::path::Path;
 
+use crate::sandbox::SessionBox;
 use crate::{Error, ErrorKind};
 
 const OWN: &str = include_str!("prompt.md");
@@ -11,17 +12,24 @@ const OWN: &str = include_str!("prompt.md");
 const WORKSPACE_FILES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
 const MAX_FILE_BYTES: u64 = 64 << 10;
 
-pub fn instructions(workspace: &Path) -> Result<String, Error> {
+pub fn instructions(workspace: &Path, sandbox: Option<&SessionBox<'_>>) -> Result<String, Error> {
     let mut text = format!("{OWN}\nWorkspace: {}\nSystem: {}\n", workspace.display(), std::env::consts::OS);
-    // Only a regular file, since reading a pipe of that name would never end.
-    let Some(name) = WORKSPACE_FILES.into_iter().find(|name| workspace.join(name).is_file()) else {
-        return Ok(text);
+    text.extend(sandbox.map(SessionBox::description));
+    let open = |path: &Path| match sandbox {
+        Some(sandbox) => sandbox.open(path),
+        // Only a regular file, since reading a pipe of that name would never end.
+        None => path.is_file().then(|| File::open(path)).transpose(),
     };
-    let path = workspace.join(name);
+    let found =
+        WORKSPACE_FILES.into_iter().find_map(|name| Some((name, open(&workspace.join(name)).transpose()?)));
+    let Some((name, file)) = found else { return Ok(text) };
     let mut bytes = Vec::new();
-    File::open(&path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)).map_err(
-        |error| Error::new(ErrorKind::Configuration, format!("{} cannot be read: {error}", path.display())),
-    )?;
+    file.and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)).map_err(|error| {
+        Error::new(
+            ErrorKind::Configuration,
+            format!("{} cannot be read: {error}", workspace.join(name).display()),
+        )
+    })?;
     let (content, _, _) = encoding_rs::UTF_8.decode(&bytes);
     text += &format!("\nThe workspace's {name} follows.\n\n{}\n", content.replace("\r\n", "\n").trim());
     if bytes.len() as u64 == MAX_FILE_BYTES {

@@ -9,7 +9,7 @@ use super::tools::Action;
 use super::{Command, Session, Step, Work};
 use crate::kernel::{self, CellResult, Kernel};
 use crate::live::Signal;
-use crate::mcp::{Server, TOOLBOX};
+use crate::mcp::Server;
 use crate::model::{self, Model, Route};
 use crate::runtime::{Entities, Reporter, Runner, Task, now_ms, unless_passing};
 use crate::services::Services;
@@ -89,7 +89,9 @@ impl Runner for SessionRunner {
                 let action = turn.call().and_then(|call| call.action.clone().ok());
                 // With the time, since a salvage or an older backup can bring a number round again.
                 let id = format!("{}-{}-{call}", self.id, turn.call().map_or(0, |call| call.time_ms));
-                self.beating(runner.call_host(call, id, open.workspace.clone().into(), action, reporter))
+                let files =
+                    (open.workspace.clone().into(), open.output_file(&self.services.home, &self.id, call));
+                self.beating(runner.call_host(call, id, files, action, reporter))
             }
             (Work::AwaitSettings { .. }, Some(turn)) => {
                 let in_use = open.context.as_ref().map(|context| context.model.full_name());
@@ -205,7 +207,7 @@ impl SessionRunner {
         self,
         call: u64,
         id: String,
-        workspace: PathBuf,
+        (workspace, output_file): (PathBuf, PathBuf),
         action: Option<Action>,
         reporter: Reporter<Session>,
     ) -> Result<(), Error> {
@@ -224,11 +226,7 @@ impl SessionRunner {
                     .err()
                     .map(|error| error.lines().next().unwrap_or_default().chars().take(300).collect());
                 let (Ok(text) | Err(text)) = outcome;
-                CellResult {
-                    text: kernel::bounded(text, &self.services.home.output_file(&self.id, call)),
-                    images: Vec::new(),
-                    error,
-                }
+                CellResult { text: kernel::bounded(text, &output_file), images: Vec::new(), error }
             }
             None if !started => CellResult::not_run(&format!("the tool {name} is no longer there")),
             Some(_) | None => CellResult::default().failed(
@@ -252,12 +250,14 @@ impl SessionRunner {
         reporter.durable().await?;
         for (server, since) in servers {
             self.leave(&server, since).await?;
-            // It writes among the files that are about to be removed.
-            if server.starts_with(TOOLBOX) {
-                let has_ended =
-                    |server: &Server| (server.has_no_process() || !server.callers().is_empty()).then_some(());
-                unless_passing(self.servers.until(&server, has_ended).await)?.ok();
-            }
+            // One of its own writes among the files that are about to be removed.
+            let has_ended = |server: &Server| {
+                (server.has_no_process()
+                    || !server.writes_among_its_sessions_files()
+                    || !server.callers().is_empty())
+                .then_some(())
+            };
+            unless_passing(self.servers.until(&server, has_ended).await)?.ok();
         }
         // The first stops the process, and the second drops what its end left behind.
         for _ in 0..2 {

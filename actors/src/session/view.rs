@@ -10,7 +10,7 @@ use super::tools::MAX_TIMEOUT_MS;
 use super::{Approval, FailureCode, Open, Outcome, event};
 use crate::model::Usage;
 use crate::runtime::{Accepted, Stamp, index};
-use crate::{Error, ErrorKind, Question, kernel};
+use crate::{Error, ErrorKind, Question, Sandbox, kernel};
 
 const MAX_INPUT_BYTES: usize = 1 << 20;
 const MAX_TOOL_NAME_BYTES: usize = 1024;
@@ -250,6 +250,8 @@ pub struct Configuration {
     pub model: Option<String>,
     /// Whether tool calls need consent.
     pub approval: Option<Approval>,
+    /// Whether its kernel and toolbox are confined.
+    pub sandbox: Option<Sandbox>,
     /// Whether it has its MCP servers.
     pub mcp: bool,
     /// Changes with each change, so that two clients cannot undo each other's.
@@ -305,6 +307,7 @@ impl Summary {
             configuration: Configuration {
                 model: open.model.clone(),
                 approval: open.approval,
+                sandbox: open.sandbox,
                 mcp: !open.is_without_servers,
                 version: open.configured_seq,
             },

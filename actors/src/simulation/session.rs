@@ -91,8 +91,9 @@ impl World {
         let chosen = Chosen { id: ID.into(), identity, ..Chosen::default() };
         let Some(join) = self.join() else {
             return Some(Command::ChooseServers {
-                choice: Choice { servers: vec![chosen], unusable: Vec::new() },
+                choice: Choice { servers: vec![chosen], ..Choice::default() },
                 relists: false,
+                for_turn: Some(turn),
             });
         };
         self.tell_server(join);

@@ -134,6 +134,7 @@ impl TreeBuilder {
             live: Default::default(),
             clients: Default::default(),
             salt: Default::default(),
+            probed: Default::default(),
             adjust_servers: self.adjust_servers,
             load_settings: self.load_settings,
             last_settings: Default::default(),

@@ -155,11 +155,11 @@ impl Tree {
     /// Stores a changed [`configuration`](Self::configuration). Fails with [`ErrorKind::Stale`] if another
     /// change came first.
     pub async fn configure(&self, id: &str, configuration: Configuration) -> Result<(), Error> {
-        let Configuration { model, approval, mcp, version } = configuration;
+        let Configuration { model, approval, sandbox, mcp, version } = configuration;
         if let Some(model) = &model {
             self.0.services.settings()?.check_model(model)?;
         }
-        self.tell(id, Command::Configure { model, approval, mcp, version }).await?;
+        self.tell(id, Command::Configure { model, approval, sandbox, mcp, version }).await?;
         self.offer_servers(id).await
     }
 

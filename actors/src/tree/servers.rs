@@ -10,7 +10,7 @@ use super::{Tree, no_session, summary};
 use crate::mcp::{self, GUEST, Server, rpc};
 use crate::session::servers::{self, Choice, Chosen};
 use crate::session::{self, Command};
-use crate::{Answer, Error, ErrorKind, Page, ServerInfo, ToolInfo};
+use crate::{Answer, BoxInfo, Error, ErrorKind, Page, ServerInfo, ToolInfo};
 
 const PAGE_SERVERS: usize = 100;
 
@@ -45,7 +45,7 @@ impl Tree {
     /// than `patience`. It starts none.
     pub async fn catalog(&self, id: &str, patience: Duration) -> Result<Catalog, Error> {
         let read = |session: &session::Session| Some(session.open().map(|open| open.servers.choice()));
-        let Choice { servers: chosen, unusable } =
+        let Choice { servers: chosen, unusable, .. } =
             self.until(id, read).await?.0.ok_or_else(|| no_session(id))?;
         let (generation, _permit) = self.generation()?;
         let patience = |chosen: &Chosen| patience.min(Duration::from_millis(chosen.startup_timeout_ms));
@@ -104,14 +104,21 @@ impl Tree {
         if after.is_none() {
             let services = &self.0.services;
             let settings = services.settings().unwrap_or_else(|_| services.settings_or_default());
-            let defined = workspace.map_or_else(
+            let mut defined = workspace.map_or_else(
                 || settings.mcp_servers.clone(),
                 |folder| services.servers_of(&settings, folder),
             );
+            defined
+                .values_mut()
+                .filter(|_| workspace.is_none())
+                .for_each(|server| server.settle_box(&settings));
             let unstarted = defined
                 .iter()
                 .filter(|(name, server)| !server.is_toolbox && listed.iter().all(|(_, own, _)| own != *name));
-            items.extend(unstarted.map(|(name, server)| ServerInfo::unstarted(name, server.why_unusable())));
+            items.extend(unstarted.map(|(name, server)| ServerInfo {
+                sandbox: server.sandbox.as_ref().map(|own| BoxInfo::of(&own.terms())),
+                ..ServerInfo::unstarted(name, server.why_unusable())
+            }));
         }
         listed.retain(|(id, _, _)| Some(id.as_str()) > after);
         for (id, _, _) in listed.iter().take(PAGE_SERVERS) {
@@ -172,8 +179,13 @@ impl Tree {
         let workspace = Path::new(&summary.workspace);
         let mut defined = services.servers_of(&*services.settings()?, workspace);
         defined.retain(|_, server| summary.configuration.mcp || server.is_toolbox);
-        let choice = servers::choose(services, &defined, &summary.workspace, (id, summary.created.seq));
-        self.tell(id, Command::ChooseServers { choice: choice.clone(), relists }).await?;
+        let sandbox = self
+            .until(id, |session| Some(session.open().and_then(|open| open.servers.sandbox.clone())))
+            .await?
+            .0;
+        let choice =
+            servers::choose(services, &defined, &summary.workspace, (id, summary.created.seq), sandbox);
+        self.tell(id, Command::ChooseServers { choice: choice.clone(), relists, for_turn: None }).await?;
         let enabled =
             async || self.until(id, |session| Some(session.open().map(|open| open.servers.enabled()))).await;
         let members = enabled().await?.0.unwrap_or_default();

@@ -118,10 +118,17 @@ impl Tree {
         let services = &self.0.services;
         let workspace =
             workspace.map_or_else(|| real_workspace(&services.home.default_workspace()), real_workspace)?;
-        let mut defined = services.servers_of(&*services.settings()?, workspace.as_ref());
+        let settings = services.settings()?;
+        let mut defined = services.servers_of(&settings, workspace.as_ref());
         // Which of its tools the model is offered is nothing to a program.
         defined.get_mut(TOOLBOX).into_iter().for_each(|toolbox| toolbox.enabled_tools = None);
-        Ok(servers::choose(services, &defined, &workspace, (GUEST, 0)))
+        Ok(servers::choose(
+            services,
+            &defined,
+            &workspace,
+            (GUEST, 0),
+            settings.sandbox.with(&settings.sandbox_access),
+        ))
     }
 }
 
@@ -132,7 +139,8 @@ async fn join(
     wakes: bool,
 ) -> Result<(), Error> {
     let join = mcp::Command::Join { claim: claim_on(identity.clone()), begins_turn: wakes };
-    if generation.servers.tell(id, join).await?.changed && identity.session.is_none() {
+    if generation.servers.tell(id, join).await?.changed && (identity.session.is_none() || identity.is_toolbox)
+    {
         for (other, name, workspace) in listed_servers(generation).await? {
             if other != *id && (&name, &workspace) == (&identity.name, &identity.workspace) {
                 generation

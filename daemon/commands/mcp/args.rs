@@ -109,6 +109,9 @@ pub struct AddArgs {
     /// Who shares one of it [default: workspace]
     #[arg(long, value_parser = ["workspace", "session"])]
     pub scope: Option<String>,
+    /// Run it in a sandbox. config.json has the box's settings
+    #[arg(long = "box")]
+    pub is_boxed: bool,
     /// Replace a server of the same name
     #[arg(long)]
     pub force: bool,

@@ -58,6 +58,9 @@ fn entry_of(args: &AddArgs) -> anyhow::Result<Value> {
             ));
         }
     };
+    if args.is_boxed {
+        entry["box"] = json!({});
+    }
     for variable in &args.env {
         let (name, value) = variable
             .split_once('=')

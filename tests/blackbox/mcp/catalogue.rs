@@ -93,7 +93,7 @@ async fn a_slow_or_broken_server_is_skipped_and_the_slow_one_joins_later_as_the_
     world.add_server("slow", slow);
     world.add_server("good", world.fake("good", json!({})));
     world.add_server("absent", json!({"command": "no-such-program"}));
-    world.add_server("boxed", json!({"command": "true", "box": {}}));
+    world.add_server("boxed", json!({"command": "true", "box": {"hostPath": "/"}}));
     world.add_server("endless", world.fake("endless", json!({"endless": true})));
     world.begin().await;
     let at_gate = gate.reached().await;
@@ -105,7 +105,7 @@ async fn a_slow_or_broken_server_is_skipped_and_the_slow_one_joins_later_as_the_
     assert_eq!(notices.len(), 4, "each is told once: {notices:?}");
     assert_has(
         &notices.concat(),
-        &["no-such-program", "200 pages", "slow is unavailable", "still starting", "no sandbox"],
+        &["no-such-program", "200 pages", "slow is unavailable", "still starting", "holds your home folder"],
     );
 
     drop(at_gate);

@@ -110,7 +110,9 @@ fn tokens_of(home: &Path, server: &McpServer, environment: &Environment) -> Resu
         Target::Remote(endpoint) => {
             Ok(Tokens::new(&Settings::default().logins_in(home), &endpoint.url, Default::default()))
         }
-        Target::Program(_) => Err(failed("the server is a program, and takes its credentials in \"env\"")),
+        Target::Program(_) | Target::Boxed(..) => {
+            Err(failed("the server is a program, and takes its credentials in \"env\""))
+        }
     }
 }
 

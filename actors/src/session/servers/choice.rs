@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::McpServer;
 use crate::mcp::Identity;
 use crate::model::sound_name;
+use crate::sandbox::Confinement;
 use crate::services::Services;
 
 const MOST_SERVERS: usize = 100;
@@ -18,6 +20,8 @@ pub struct Choice {
     pub servers: Vec<Chosen>,
     /// Names, and why each may not run.
     pub unusable: Vec<(String, String)>,
+    /// Of the toolbox, and of the kernel too.
+    pub sandbox: Option<Confinement>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -34,7 +38,7 @@ impl Choice {
     /// What a session keeps that has turned MCP off.
     pub fn only_toolbox(&self) -> Self {
         let servers = self.servers.iter().filter(|chosen| chosen.identity.is_toolbox).cloned().collect();
-        Self { servers, unusable: Vec::new() }
+        Self { servers, unusable: Vec::new(), sandbox: self.sandbox.clone() }
     }
 }
 
@@ -51,8 +55,9 @@ pub fn choose(
     defined: &BTreeMap<String, McpServer>,
     workspace: &str,
     (session, created_seq): (&str, u64),
+    sandbox: Option<Confinement>,
 ) -> Choice {
-    let mut choice = Choice::default();
+    let mut choice = Choice { sandbox, ..Choice::default() };
     for (name, server) in defined {
         let too_many = (!server.is_toolbox
             && choice.servers.iter().filter(|chosen| !chosen.identity.is_toolbox).count() == MOST_SERVERS)
@@ -66,10 +71,13 @@ pub fn choose(
             name: name.clone(),
             workspace: workspace.to_owned(),
             session: own.map(|(session, _)| session.to_owned()),
+            sandbox: choice.sandbox.clone().filter(|_| server.is_toolbox),
             ..Identity::default()
         };
+        // Another sandbox is another toolbox, since the old one must not wait for its jobs.
+        let revised = identity.sandbox.as_ref().map(|terms| server.clone().revised(json!(terms).to_string()));
         choice.servers.push(Chosen {
-            id: id_of(name, server, workspace, own.unwrap_or_default()),
+            id: id_of(name, revised.as_ref().unwrap_or(server), workspace, own.unwrap_or_default()),
             identity: server.identify(identity, services),
             enabled_tools: server.enabled_tools.clone(),
             disabled_tools: server.disabled_tools.clone(),

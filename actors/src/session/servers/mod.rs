@@ -23,6 +23,7 @@ use self::questions::Questions;
 use super::tools::Action;
 use super::{Call, Event, Open, Step, Turn, Work};
 use crate::mcp;
+use crate::sandbox::Confinement;
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Servers {
@@ -30,6 +31,8 @@ pub struct Servers {
     members: BTreeMap<String, Member>,
     /// Names, and why each may not run.
     unusable: Vec<(String, String)>,
+    /// It changes only as a turn begins.
+    pub sandbox: Option<Confinement>,
     pub chosen_seq: u64,
     /// What the model was last offered.
     offers: Vec<Offer>,
@@ -62,7 +65,7 @@ impl Servers {
 
     pub fn choice(&self) -> Choice {
         let servers = self.enabled().into_iter().map(|member| member.chosen).collect();
-        Choice { servers, unusable: self.unusable.clone() }
+        Choice { servers, unusable: self.unusable.clone(), sandbox: self.sandbox.clone() }
     }
 
     pub fn member(&self, id: &str) -> Option<&Member> {
@@ -90,7 +93,7 @@ impl Servers {
         }
     }
 
-    pub fn take_choice(&mut self, Choice { servers, unusable }: Choice, relists: bool, seq: u64) {
+    pub fn take_choice(&mut self, Choice { servers, unusable, sandbox }: Choice, relists: bool, seq: u64) {
         let mut chosen: BTreeMap<_, _> =
             servers.into_iter().map(|chosen| (chosen.id.clone(), chosen)).collect();
         for (id, member) in &mut self.members {
@@ -101,7 +104,7 @@ impl Servers {
         let joined =
             chosen.into_iter().map(|(id, chosen)| (id, Member { chosen, since: seq, is_leaving: false }));
         self.members.extend(joined);
-        (self.unusable, self.chosen_seq) = (unusable, seq);
+        (self.unusable, self.sandbox, self.chosen_seq) = (unusable, sandbox, seq);
     }
 }
 

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::wish::Task as Errand;
 use super::{Chosen, Member, Standing};
 use crate::Error;
+use crate::home::Home;
 use crate::kernel::{self, CellResult};
 use crate::mcp::{self, Calling, Outcome, Server, rpc};
 use crate::model::Image;
@@ -34,27 +35,32 @@ pub async fn gather(
     mut chosen: Vec<Chosen>,
     patience: impl Fn(&Chosen) -> Duration,
 ) -> Vec<(Chosen, Standing)> {
-    let standing =
-        async |chosen: &Chosen| {
-            let (id, patience) = (&chosen.id, patience(chosen));
-            let mut offer = servers.until(id, |server| Some(server.offer())).await?.0;
-            if offer.is_none() {
-                offer = tokio::time::timeout(patience, servers.until(id, Server::offer))
-                    .await
-                    .ok()
-                    .transpose()?
-                    .map(|(offer, _)| offer);
-            }
-            let settled = servers.until(id, |server| server.offer().filter(|_| !server.is_changing()));
-            if offer.as_ref().is_some_and(Result::is_ok)
-                && let Ok(settled) = tokio::time::timeout(CHANGE_PATIENCE, settled).await
-            {
-                offer = Some(settled?.0);
-            }
-            Ok::<_, Error>(offer.unwrap_or_else(|| {
-                Err("it is still starting, and joins a later turn once it is ready".into())
-            }))
-        };
+    let standing = async |chosen: &Chosen| {
+        let (id, patience) = (&chosen.id, patience(chosen));
+        let mut offer = servers.until(id, |server| Some(server.offer())).await?.0;
+        if offer.is_none() {
+            offer = tokio::time::timeout(patience, servers.until(id, Server::offer))
+                .await
+                .ok()
+                .transpose()?
+                .map(|(offer, _)| offer);
+        }
+        let settled = servers.until(id, |server| server.offer().filter(|_| !server.is_changing()));
+        if offer.as_ref().is_some_and(Result::is_ok)
+            && let Ok(settled) = tokio::time::timeout(CHANGE_PATIENCE, settled).await
+        {
+            offer = Some(settled?.0);
+        }
+        if let Some(offer) = offer {
+            return Ok::<_, Error>(offer);
+        }
+        let home = Home(services.home.0.clone());
+        let (step, _) = servers
+            .until(id, move |server| Some(server.box_info(&home).and_then(|own| own.progress)))
+            .await?;
+        let step = step.map(|step| format!(" ({step})")).unwrap_or_default();
+        Ok(Err(format!("it is still starting{step}, and joins a later turn once it is ready")))
+    };
     chosen.sort_by_key(|chosen| !chosen.identity.is_toolbox);
     let each = chosen.into_iter().map(async |chosen| {
         let standing = match services.toolbox.as_ref().filter(|_| chosen.identity.is_toolbox) {
@@ -74,7 +80,8 @@ impl SessionRunner {
         cancel: bool,
         reporter: Reporter<Session>,
     ) -> Task {
-        let calling = self.calling(open, call, cancel);
+        let (calling, output_file) =
+            (self.calling(open, call, cancel), open.output_file(&self.services.home, &self.id, call));
         self.clone().beating(async move {
             let Some(calling) = calling else {
                 let result = CellResult::not_run(GONE);
@@ -89,7 +96,7 @@ impl SessionRunner {
                 if outcome.result().is_ok() && rendered.error.is_some() {
                     rendered.text += "\n[The tool reports that it failed.]";
                 }
-                kernel::bounded(rendered.text, &self.services.home.output_file(&self.id, call))
+                kernel::bounded(rendered.text, &output_file)
             };
             let mut result = CellResult { text, images: Vec::new(), error: rendered.error };
             for (media_type, bytes) in rendered.images {

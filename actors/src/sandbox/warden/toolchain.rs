@@ -1,0 +1,99 @@
+//! What a server's box of bubblewrap's sees of the host: the system, and the installations of its programs.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::super::credentials::resolved;
+use super::super::host_path::{installation_of, normal, venv_of};
+use super::super::layout::{Layout, Mount};
+use super::{answer_of, outside};
+use crate::keeper::is_executable;
+
+const SYSTEM: [&str; 11] = [
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/etc",
+    "/nix/store",
+    "/run/current-system",
+    "/sys/devices/system/cpu",
+];
+/// Links and interpreters that are followed from one program.
+const MOST_HOPS: usize = 12;
+
+pub struct Toolchain<'a> {
+    /// The server's, less the folders of its own source.
+    pub path: Vec<PathBuf>,
+    pub homes: &'a [PathBuf],
+}
+
+pub fn show_system(layout: &mut Layout) {
+    for path in SYSTEM.map(Path::new) {
+        match fs::read_link(path) {
+            Ok(target) => layout.set(path, Mount::Link(target)),
+            Err(_) => layout.show(path),
+        }
+    }
+    layout.show(&resolved("/etc/resolv.conf".as_ref()));
+    layout.set("/proc", Mount::Processes);
+    layout.set("/dev", Mount::Devices);
+}
+
+impl Toolchain<'_> {
+    pub fn find(&self, name: &Path) -> Option<PathBuf> {
+        let is_bare = name.components().count() == 1;
+        let places = self.path.iter().filter(|_| is_bare).map(|folder| folder.join(name));
+        places.chain(name.is_absolute().then(|| name.to_owned())).find(|path| is_executable(path))
+    }
+
+    /// An interpreter that is in no venv, and not behind a version manager's script.
+    pub fn python(&self, name: &Path) -> Option<PathBuf> {
+        let outside_venvs = self.path.iter().filter(|folder| venv_of(&folder.join("python")).is_none());
+        let found = Self { path: outside_venvs.cloned().collect(), ..*self }.find(name)?;
+        match interpreter_of(&found) {
+            Some(_) => {
+                answer_of(outside(found).args(["-I", "-S", "-c", "import sys; print(sys.executable)"]))
+                    .ok()
+                    .map(PathBuf::from)
+            }
+            None => Some(found),
+        }
+    }
+
+    /// Shows a program, with each link on the way to it and the interpreter that it names.
+    pub fn show(&self, layout: &mut Layout, program: &Path) {
+        let mut next = self.find(program);
+        for _ in 0..MOST_HOPS {
+            let Some(path) = next.take().filter(|path| is_executable(path)) else { return };
+            let target = fs::read_link(&path).ok();
+            match (installation_of(&path, self.homes), &target) {
+                _ if layout.shows(&path) => {}
+                (Some(installation), _) => {
+                    layout.0.retain(|at, _| !at.starts_with(installation));
+                    layout.show(installation);
+                }
+                (None, Some(_)) => layout.set(&path, Mount::Link(resolved(&path))),
+                (None, None) => layout.show(&path),
+            }
+            next = match target {
+                Some(_) if matches!(layout.0.get(&path), Some(Mount::Link(_))) => Some(resolved(&path)),
+                Some(target) => Some(normal(&path.with_file_name("").join(target))),
+                None => interpreter_of(&path).and_then(|name| self.find(&name)),
+            };
+        }
+    }
+}
+
+/// What a script's first line names.
+fn interpreter_of(program: &Path) -> Option<PathBuf> {
+    let mut start = Vec::new();
+    File::open(program).ok()?.take(256).read_to_end(&mut start).ok()?;
+    let line = String::from_utf8_lossy(start.strip_prefix(b"#!")?);
+    let mut words = line.lines().next()?.split_whitespace();
+    words.find(|word| !word.ends_with("/env") && !word.starts_with('-')).map(PathBuf::from)
+}

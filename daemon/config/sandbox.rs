@@ -1,0 +1,86 @@
+//! A server's `box`, and a session's `sandboxAccess`.
+
+use std::time::Duration;
+
+use relume_actors::{McpBox, SandboxAccess};
+
+use super::document::Node;
+use super::servers::read_variables;
+
+const BOX_KEYS: &[&str] = &[
+    "image",
+    "network",
+    "hostPath",
+    "hostPathMode",
+    "env",
+    "startupTimeoutSec",
+    "cpus",
+    "memoryMb",
+    "pidsLimit",
+    "readOnlyRootfs",
+];
+const ACCESS_KEYS: &[&str] = &["network", "write", "read", "hide", "env"];
+const MOST_ENTRIES: usize = 100;
+
+/// An unknown key is an error here: a misspelt limit would leave the box wider than was meant.
+pub fn read_box(entry: &Node<'_>) -> Result<McpBox, String> {
+    let mut own = McpBox::default();
+    if !entry.is_object() {
+        own.is_off =
+            !entry.flag().map_err(|_| entry.complaint("must be an object, in { }, or true or false"))?;
+        return Ok(own);
+    }
+    for (key, value) in entry.members()? {
+        let known = BOX_KEYS.iter().find(|known| known.eq_ignore_ascii_case(&key.replace('_', "")));
+        match known.copied().unwrap_or(key) {
+            "image" => own.image = Some(read_image(&value)?),
+            "network" => own.network = Some(read_network(&value)?),
+            "hostPath" => own.host_path = Some(read_path(&value)?),
+            "hostPathMode" => own.is_host_path_writable = Some(value.choice(&[("ro", false), ("rw", true)])?),
+            "env" => own.env = read_variables(&value)?,
+            "startupTimeoutSec" => own.startup_timeout = Some(Duration::from_secs(value.number(1, 86_400)?)),
+            "cpus" => own.cpus = Some(value.fraction(0.01, 1024.0)?),
+            "memoryMb" => own.memory_mb = Some(value.number(8, 1 << 24)?),
+            "pidsLimit" => own.pids_limit = Some(value.number(1, 1 << 21)?),
+            "readOnlyRootfs" => own.read_only_rootfs = Some(value.flag()?),
+            _ => return Err(value.unknown(key, BOX_KEYS)),
+        }
+    }
+    Ok(own)
+}
+
+pub fn read_access(entry: &Node<'_>) -> Result<SandboxAccess, String> {
+    let mut access = SandboxAccess::default();
+    for (key, value) in entry.members()? {
+        let list = || match value.texts()? {
+            texts if texts.len() > MOST_ENTRIES || texts.iter().any(|text| text.trim().is_empty()) => {
+                Err(value.complaint(&format!("may have {MOST_ENTRIES} entries, none of them empty")))
+            }
+            texts => Ok(texts),
+        };
+        match key {
+            "network" => access.network = read_network(&value)?,
+            "write" => access.write = list()?,
+            "read" => access.read = list()?,
+            "hide" => access.hide = list()?,
+            "env" => access.env = list()?,
+            _ => return Err(value.unknown(key, ACCESS_KEYS)),
+        }
+    }
+    Ok(access)
+}
+
+fn read_network(value: &Node<'_>) -> Result<bool, String> {
+    value.flag().or_else(|_| value.choice(&[("on", true), ("off", false)]))
+}
+
+fn read_path(value: &Node<'_>) -> Result<String, String> {
+    value.text().and_then(|_| value.scalar())
+}
+
+fn read_image(value: &Node<'_>) -> Result<String, String> {
+    let is_allowed = |character: char| character.is_ascii_alphanumeric() || "._-/:@".contains(character);
+    let name = Some(value.text()?).filter(|name| name.chars().all(is_allowed) && !name.starts_with('-'));
+    name.map(str::to_owned)
+        .ok_or_else(|| value.complaint("must name an image, such as \"docker.io/library/python:3.13-slim\""))
+}
