@@ -4,9 +4,13 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
+use crate::commands::approvals::ApproveArgs;
+use crate::commands::choices::ChoiceArgs;
 use crate::commands::dump::Since;
 use crate::commands::mcp::McpCommand;
+use crate::commands::schedules::ScheduleCommand;
 use crate::commands::toolbox::ToolboxArgs;
+use crate::config::rules::RuleChange;
 
 /// A coding agent that finishes its turn after kill -9.
 #[derive(Parser)]
@@ -35,6 +39,73 @@ pub enum Command {
     Interrupt { id: String },
     /// Let a paused turn go on, with this shell's environment
     Resume { id: String },
+    /// Allow or deny the call that a session is holding
+    Approve(ApproveArgs),
+    /// List, add or remove the lasting rules that allow and deny calls
+    Rules {
+        #[command(flatten)]
+        change: RuleChange,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show what a turn did to the workspace's files
+    Diff {
+        id: String,
+        /// The number of one of the turn's history items [default: the last turn]
+        seq: Option<u64>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Branch a new session off at a history item, and print its id
+    Fork {
+        id: String,
+        /// The last item to keep, or 0 for none [default: the last]
+        seq: Option<u64>,
+        /// The new session's id
+        #[arg(long = "as", value_name = "ID")]
+        new: Option<String>,
+    },
+    /// Take a session's conversation back to a history item. Nothing is deleted
+    Rewind {
+        id: String,
+        /// The last item to keep, or 0 for none [default: take back the last turn]
+        seq: Option<u64>,
+        /// Save the workspace's files, and restore them to that point
+        #[arg(long)]
+        files: bool,
+    },
+    /// Have the model replace a session's context with a summary
+    Compact {
+        id: String,
+        /// What the summary must keep
+        focus: Option<String>,
+    },
+    /// Show or change a session's model, effort, approval and limits
+    Configure {
+        id: String,
+        #[command(flatten)]
+        choices: ChoiceArgs,
+        /// Follow config.json again, in all that no flag here sets
+        #[arg(long)]
+        reset: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// List the slash commands and skills, and say which are broken
+    Commands(SessionArgs),
+    /// List a session's subagents
+    Subagents {
+        id: String,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Give a session a prompt at a time, or on a cron line
+    #[command(subcommand)]
+    Schedule(ScheduleCommand),
     /// Answer the question that an MCP server has put to a session
     Answer(AnswerArgs),
     /// Have a session read the configuration again, with this shell's environment
@@ -68,12 +139,12 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct SessionArgs {
     /// The session to use, made if it is new
-    #[arg(long, short, value_name = "ID")]
+    #[arg(long, short, value_name = "ID", group = "known")]
     pub session: Option<String>,
     /// A new session's folder [default: the current one]
     #[arg(long, short, value_name = "DIR")]
     pub workspace: Option<PathBuf>,
-    /// Print the turn as JSON
+    /// Print JSON
     #[arg(long)]
     pub json: bool,
 }
@@ -82,23 +153,22 @@ pub struct SessionArgs {
 pub struct RunArgs {
     #[command(flatten)]
     pub session: SessionArgs,
-    /// The session's model from now on, as provider/model
-    #[arg(long, short, value_name = "M")]
-    pub model: Option<String>,
-    /// Record that the session's tool calls need no approval
-    #[arg(long)]
-    pub auto: bool,
-    /// Confine the session's code and commands to its workspace, from now on
-    #[arg(long, conflicts_with = "steer")]
-    pub sandbox: bool,
+    /// Use this folder's last conversation
+    #[arg(long = "continue", short, conflicts_with = "session", group = "known")]
+    pub continues: bool,
+    #[command(flatten)]
+    pub choices: ChoiceArgs,
+    /// Attach an image. May be repeated
+    #[arg(long, short, value_name = "FILE")]
+    pub image: Vec<PathBuf>,
     /// Join the session's running turn at its next step, rather than wait for it to end
-    #[arg(long, requires = "session")]
+    #[arg(long, requires = "known", conflicts_with = "sandbox")]
     pub steer: bool,
     /// Print the session's id and return at once
     #[arg(long)]
     pub detach: bool,
-    /// The task, or - to read it from stdin
-    pub prompt: String,
+    /// The task, with @file to attach a file; or /command and its arguments [default: stdin]
+    pub prompt: Option<String>,
 }
 
 #[derive(clap::Args)]

@@ -16,8 +16,12 @@ use clap::{CommandFactory, Parser};
 
 use crate::args::{Args, Command, DaemonCommand, JournalCommand};
 use crate::client::Client;
-use crate::commands::{daemon, demo, doctor, dump, journal, login, mcp, questions, sessions, toolbox, turn};
+use crate::commands::{
+    approvals, branches, choices, daemon, demo, doctor, dump, journal, login, mcp, questions, schedules,
+    sessions, toolbox, turn,
+};
 use crate::home::Home;
+use crate::server::InputBody;
 
 fn main() -> ExitCode {
     relume_actors::run_keeper_if_asked();
@@ -49,6 +53,20 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::History { id, json } => sessions::history(&client()?, &id, json).await,
         Command::Interrupt { id } => sessions::interrupt(&client()?, &id).await,
         Command::Resume { id } => sessions::resume(&client()?, &id).await,
+        Command::Approve(args) => approvals::approve(&client()?, args).await,
+        Command::Rules { change, json } => approvals::rules(&Home::locate()?, &change, json),
+        Command::Diff { id, seq, json } => branches::diff(&client()?, &id, seq, json).await,
+        Command::Fork { id, seq, new } => branches::fork(&client()?, &id, seq, new).await,
+        Command::Rewind { id, seq, files } => {
+            turn::give(&client()?, &id, InputBody::Rewind { seq, files }).await
+        }
+        Command::Compact { id, focus } => turn::give(&client()?, &id, InputBody::Compact { focus }).await,
+        Command::Configure { id, choices, reset, json } => {
+            choices::configure(&client()?, &id, choices, reset, json).await
+        }
+        Command::Commands(args) => sessions::commands(&client()?, args).await,
+        Command::Subagents { id, json } => sessions::subagents(&client()?, &id, json).await,
+        Command::Schedule(command) => schedules::run(&client()?, command).await,
         Command::Answer(args) => questions::answer(&client()?, args).await,
         Command::Reload { id } => sessions::reload(&client()?, &id).await,
         Command::Mcp(command) => mcp::run(&client()?, command).await,

@@ -7,7 +7,9 @@ use std::path::PathBuf;
 
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use relume_actors::{Input, Protocol, Provider, Settings, Tool, ToolCall, ToolDefinition, Tree, Turn};
+use relume_actors::{
+    Approval, Input, Protocol, Provider, Settings, Tool, ToolCall, ToolDefinition, Tree, Turn,
+};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -64,6 +66,7 @@ async fn serve() -> anyhow::Result<()> {
     };
     // With no URL, the key in ANTHROPIC_API_KEY or OPENAI_API_KEY picks the model.
     let mut settings = Settings::default();
+    settings.approval = Approval::Auto;
     if let Some(url) = arguments.next() {
         settings.providers.insert("local".into(), Provider::new(Protocol::ChatCompletions, url));
         settings.model = Some("local/model".into());

@@ -155,16 +155,20 @@ impl Trail {
     fn follow(&mut self, event: Event, stamp: Stamp) -> Vec<End> {
         let mut ends = Vec::new();
         match event {
-            Event::Created { .. } => *self = Self::default(),
+            Event::Created { .. } | Event::Forked(_) | Event::Born(_) => *self = Self::default(),
             Event::TurnStarted { input } => self.turn = Some((stamp, input)),
             Event::ContextChanged(context) => self.model = Some(context.model),
             Event::RequestRecorded { .. } => self.request = Some(stamp),
-            Event::Replied { usage, .. } => ends.extend(self.end_request(TurnState::Completed, None, usage)),
+            Event::Replied { usage, .. } | Event::Compacted { usage, .. } => {
+                ends.extend(self.end_request(TurnState::Completed, None, usage))
+            }
             Event::RetryScheduled { error, delay_ms } => {
                 ends.extend(self.end_request(TurnState::Failed, Some(error), Usage::default()));
                 self.request = Some(Stamp { time_ms: stamp.time_ms + delay_ms, ..stamp });
             }
-            Event::ReasoningDropped { error } | Event::ImagesDropped { error } => {
+            Event::ReasoningDropped { error }
+            | Event::ImagesDropped { error }
+            | Event::CompactionBegan { error: Some(error), .. } => {
                 ends.extend(self.end_request(TurnState::Failed, Some(error), Usage::default()));
             }
             Event::TurnEnded { inputs, outcome, usage, .. } => {

@@ -74,6 +74,10 @@ impl AnyEvent {
             | Self::Kernel(kernel::Event::CellFinished { result, .. }) => {
                 result.images.iter().map(|image| image.blob).collect()
             }
+            Self::Session(
+                session::Event::UserSaid { extras, .. }
+                | session::Event::InputAccepted { input: session::Input::Message { extras, .. }, .. },
+            ) => extras.all_images().map(|image| image.blob).collect(),
             Self::Session(_) | Self::Kernel(_) | Self::Server(_) | Self::Gateway(_) => Vec::new(),
         }
     }

@@ -76,6 +76,15 @@ impl Home {
         self.variables_folder(owner).join("saved")
     }
 
+    /// The sessions of a workspace share it.
+    pub fn checkpoints_folder(&self, workspace: &Path) -> PathBuf {
+        self.all_checkpoints().join(&blake3::hash(workspace.as_os_str().as_encoded_bytes()).to_hex()[..16])
+    }
+
+    pub fn all_checkpoints(&self) -> PathBuf {
+        self.0.join("checkpoints")
+    }
+
     pub fn server_log(&self, server: &str) -> PathBuf {
         self.0.join("logs/mcp").join(format!("{server}.log"))
     }

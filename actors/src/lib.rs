@@ -4,12 +4,14 @@
 //! processes, a cell in flight delivers its real result, and the turn goes on unasked.
 //!
 //! ```no_run
-//! use relume_actors::{Input, Settings, Tree};
+//! use relume_actors::{Approval, Input, Settings, Tree};
 //!
 //! fn main() -> Result<(), Box<dyn std::error::Error>> {
 //!     relume_actors::run_keeper_if_asked();
 //!     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-//!         let tree = Tree::builder("/var/lib/agents").settings(|| Ok(Settings::default())).open().await?;
+//!         let mut settings = Settings::default();
+//!         settings.approval = Approval::Auto;
+//!         let tree = Tree::builder("/var/lib/agents").settings(move || Ok(settings.clone())).open().await?;
 //!         tree.create_session("report", "/srv/data".as_ref()).await?;
 //!         tree.submit("report", "first", Input::message("Which file here is the largest?")).await?;
 //!         println!("{:?}", tree.wait_for_turn("report", "first").await?.output);
@@ -25,10 +27,13 @@
 pub mod activity;
 mod any_event;
 mod cache;
+mod checkpoints;
 mod downtime;
 mod environment;
 mod error;
+mod folder;
 mod gateway;
+mod guidance;
 mod home;
 mod inspect;
 mod keeper;
@@ -51,26 +56,31 @@ mod simulation;
 mod tool;
 mod tree;
 
+pub use checkpoints::{Diff, FileChange, FileStatus};
 pub use environment::Environment;
 pub use error::{Error, ErrorKind};
 pub use gateway::view::{Invocation, Task};
+pub use guidance::{CommandInfo, CommandSource};
 pub use inspect::{Entry, Inspector};
 pub use keeper::run_keeper_if_asked;
 pub use kernel::find_python;
 pub use mcp::question::{Answer, Question};
 pub use mcp::view::{ServerInfo, ServerState, ToolInfo};
 pub use mcp::{McpLogin, McpOAuth, McpServer, TOOLBOX};
-pub use model::{Message, ModelError, ModelProvider, ModelReply, ModelRequest, Protocol};
+pub use model::{Effort, Message, ModelError, ModelProvider, ModelReply, ModelRequest, Protocol};
 #[doc(hidden)]
 pub use sandbox::{Ability, survey_sandboxes};
 pub use sandbox::{BoxInfo, McpBox, Sandbox, SandboxAccess};
 pub use secret::Secret;
+pub use session::FailureCode;
+pub use session::approvals::{Approval, Decision, PendingApproval, Rule};
 pub use session::history::{HistoryItem, ImageInfo, ItemKind};
+pub use session::input::Input;
+pub use session::schedules::{Schedule, When};
 pub use session::view::{
-    Configuration, Input, KernelInfo, KernelState, Page, SessionInfo, SessionState, TokenUsage, Turn,
-    TurnState,
+    Configuration, ContextUse, ForkPoint, KernelInfo, KernelState, Page, SessionInfo, SessionState,
+    TokenUsage, Turn, TurnState,
 };
-pub use session::{Approval, FailureCode};
 pub use settings::{Provider, Settings};
 pub use tool::{Tool, ToolCall, ToolDefinition};
 pub use tree::{Catalog, Tree, TreeBuilder, Update, check_id};

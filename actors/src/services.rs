@@ -2,18 +2,20 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use crate::cache::Cache;
+use crate::checkpoints::Checkpoints;
 use crate::downtime::Downtime;
 use crate::home::Home;
 use crate::kernel::Budget;
 use crate::live::Live;
 use crate::mcp::{Salt, TOOLBOX, Toolbox, resources_of};
 use crate::net::Clients;
-use crate::sandbox::Probed;
+use crate::runtime::blocking;
+use crate::sandbox::{Confinement, Probed, hidden_paths};
 use crate::settings::Resolved;
 use crate::tool::HostTool;
 use crate::{Environment, Error, ErrorKind, McpServer, Settings, ToolInfo, model};
@@ -42,6 +44,10 @@ pub struct Services {
     pub last_settings: Mutex<Option<Arc<Settings>>>,
     pub fallback_environment: Environment,
     pub environments: watch::Sender<HashMap<String, Environment>>,
+    /// By subagent: the session at the top, whose environment it has.
+    pub roots: Mutex<HashMap<String, String>>,
+    /// So that many turns at once do not each take a thread for their files.
+    pub file_workers: Arc<Semaphore>,
 }
 
 impl Services {
@@ -90,12 +96,34 @@ impl Services {
     /// Those that clients have brought for these sessions, and then this process's.
     pub fn environments_of(&self, sessions: &[String]) -> Vec<Environment> {
         let known = self.environments.borrow();
-        let brought = sessions.iter().filter_map(|session| known.get(session));
+        let brought = sessions
+            .iter()
+            .filter_map(|session| known.get(session).or_else(|| known.get(self.roots().get(session)?)));
         brought.chain([&self.fallback_environment]).cloned().collect()
     }
 
     pub fn environment_of(&self, session: &str) -> Environment {
-        self.environments.borrow().get(session).unwrap_or(&self.fallback_environment).clone()
+        self.environments_of(&[session.to_owned()]).swap_remove(0)
+    }
+
+    pub fn roots(&self) -> MutexGuard<'_, HashMap<String, String>> {
+        self.roots.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs `work` on a workspace's checkpoints, off the async threads.
+    pub async fn with_checkpoints<T: Send + 'static>(
+        &self,
+        (session, workspace, sandbox): (&str, &Path, Option<&Confinement>),
+        work: impl FnOnce(Checkpoints) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let checkpoints = Checkpoints {
+            store: self.home.checkpoints_folder(workspace),
+            workspace: workspace.into(),
+            hidden: hidden_paths(self, sandbox, session, workspace),
+            most_bytes: self.settings_or_default().checkpoint_bytes,
+        };
+        let permit = self.file_workers.clone().acquire_owned().await;
+        blocking(move || (work(checkpoints), permit).0).await
     }
 
     /// A key that an earlier client brought stays, so that a second terminal without it pauses no turn.
@@ -115,6 +143,7 @@ impl Services {
 
     pub fn forget_environment(&self, session: &str) {
         self.environments.send_modify(|all| _ = all.remove(session));
+        self.roots().remove(session);
         self.toolbox.iter().for_each(|toolbox| _ = toolbox.stand_ins().remove(session));
     }
 }

@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::model::{Endpoint, HostProvider, Model, Route};
-use crate::{Environment, Error, ErrorKind, McpBox, McpServer, Protocol, Sandbox, SandboxAccess, Secret};
+use crate::{
+    Approval, Effort, Environment, Error, ErrorKind, McpBox, McpServer, Protocol, Rule, Sandbox,
+    SandboxAccess, Secret,
+};
 
 /// Name, protocol, base URL, and the variable that holds the key.
 const PRESETS: [(&str, Protocol, &str, Option<&str>); 5] = [
@@ -21,6 +24,7 @@ const DEFAULT_MODELS: [&str; 2] = ["anthropic/claude-opus-5-6", "openai/gpt-6.2-
 
 const MINUTE: Duration = Duration::from_secs(60);
 const MAX_RETRIES: u32 = 8;
+const CONTEXT_WINDOW: u64 = 128_000;
 
 /// The tree's settings. The default has presets for `anthropic`, `openai`, `openrouter`, `ollama` and `llamacpp`.
 #[derive(Clone, Debug)]
@@ -30,6 +34,24 @@ pub struct Settings {
     pub model: Option<String>,
     /// Providers by name.
     pub providers: BTreeMap<String, Provider>,
+    /// How hard models are to reason. By default each provider chooses.
+    pub effort: Option<Effort>,
+    /// For sessions that have not chosen. By default it is [`Approval::Ask`].
+    pub approval: Approval,
+    /// Calls that need no approval.
+    pub allow: Vec<Rule>,
+    /// Calls that a model may never make.
+    pub deny: Vec<Rule>,
+    /// How many replies a turn may take before it is paused.
+    pub max_steps: Option<u64>,
+    /// How many tokens it may use before it is paused, sent and generated together.
+    pub max_tokens: Option<u64>,
+    /// The most that a workspace's files may come to and still be checkpointed. By default 256 MiB.
+    pub checkpoint_bytes: u64,
+    /// How many generations of subagents a session may have. By default 2.
+    pub subagent_depth: u32,
+    /// How many of one session's subagents may work at once. By default 64.
+    pub subagents_at_once: u32,
     /// The kernels' interpreter. See [`crate::find_python`].
     pub python: Option<PathBuf>,
     /// The resident memory of all kernels, past which idle ones are released. By default 2 GiB.
@@ -84,6 +106,8 @@ pub struct Provider {
     pub idle_timeout: Duration,
     /// The most tokens in a reply. By default 32,000 for Messages, and the server's choice otherwise.
     pub max_output_tokens: Option<u64>,
+    /// How many tokens its models can take. By default 128,000, and 200,000 for `anthropic` and `openai`.
+    pub context_window: u64,
     /// How often a request that may yet work is sent again.
     pub max_retries: u32,
 }
@@ -100,12 +124,29 @@ impl Default for Settings {
         let preset = |(name, protocol, base_url, variable): (&str, _, &str, Option<&str>)| {
             (
                 name.to_owned(),
-                Provider { api_key: variable.map(Secret::variable), ..Provider::new(protocol, base_url) },
+                Provider {
+                    api_key: variable.map(Secret::variable),
+                    context_window: if protocol == Protocol::ChatCompletions {
+                        CONTEXT_WINDOW
+                    } else {
+                        200_000
+                    },
+                    ..Provider::new(protocol, base_url)
+                },
             )
         };
         Self {
             model: None,
             providers: PRESETS.into_iter().map(preset).collect(),
+            effort: None,
+            approval: Approval::Ask,
+            allow: Vec::new(),
+            deny: Vec::new(),
+            max_steps: None,
+            max_tokens: None,
+            checkpoint_bytes: 256 << 20,
+            subagent_depth: 2,
+            subagents_at_once: 64,
             python: None,
             kernel_budget_bytes: 2 << 30,
             kernel_idle_timeout: 30 * MINUTE,
@@ -175,6 +216,7 @@ impl Settings {
                 name: name.to_owned(),
                 protocol: Some(protocol),
                 max_output_tokens,
+                window_tokens: provider.context_window,
             },
             route: Route::Http(Endpoint { protocol, base_url: provider.base_url.clone(), key, idle_timeout }),
             max_retries,
@@ -199,7 +241,13 @@ impl Settings {
     fn host_model(&self, model: &str) -> Option<Resolved> {
         let (wanted, name) = model.split_once('/')?;
         let (provider, host) = self.host_providers.iter().find(|(provider, _)| provider == wanted)?.clone();
-        let model = Model { provider, name: name.to_owned(), protocol: None, max_output_tokens: None };
+        let model = Model {
+            provider,
+            name: name.to_owned(),
+            protocol: None,
+            max_output_tokens: None,
+            window_tokens: CONTEXT_WINDOW,
+        };
         Some(Resolved { model, route: Route::Host(host), max_retries: MAX_RETRIES })
     }
 
@@ -236,6 +284,7 @@ impl Provider {
             api_key: None,
             idle_timeout,
             max_output_tokens: None,
+            context_window: CONTEXT_WINDOW,
             max_retries: MAX_RETRIES,
         }
     }

@@ -168,6 +168,10 @@ pub async fn purge(home: &Home) -> anyhow::Result<()> {
         say(&format!("Kept {} long texts or images that a surviving session has too.", purged.shared_blobs));
     }
     purged.reused_names.iter().for_each(|id| say(&format!("Kept the name {id}, which a newer session has.")));
+    purged
+        .forked_from
+        .iter()
+        .for_each(|id| say(&format!("Kept the start of {id}, which a surviving fork begins with.")));
     for id in &purged.unfinished {
         say(&format!(
             "Kept {id}, whose deletion is not finished. Start and stop the daemon, and purge again."

@@ -1,5 +1,8 @@
 //! One module to a command, or to a family of them.
 
+pub mod approvals;
+pub mod branches;
+pub mod choices;
 pub mod daemon;
 pub mod demo;
 pub mod doctor;
@@ -10,6 +13,8 @@ pub mod login;
 pub mod mcp;
 mod progress;
 pub mod questions;
+pub mod schedules;
 pub mod sessions;
+mod submission;
 pub mod toolbox;
 pub mod turn;

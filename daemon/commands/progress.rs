@@ -69,8 +69,10 @@ impl Progress {
         }
     }
 
-    pub fn finish(&mut self, turn: &Turn) {
-        if let Some(output) = turn.output.as_ref().filter(|_| self.prints_answer && !self.streams_answer) {
+    pub fn finish(&mut self, turn: &Turn, is_told: bool) {
+        if let Some(output) =
+            turn.output.as_ref().filter(|_| !is_told && self.prints_answer && !self.streams_answer)
+        {
             let needs_line_end = self.own_cell.is_none() && !output.ends_with('\n');
             terminal::print(&format!("{output}{}", if needs_line_end { "\n" } else { "" }));
         }

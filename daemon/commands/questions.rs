@@ -43,7 +43,7 @@ pub async fn settle(client: &Client, session: &str, question: &Question) -> anyh
     if let Some(url) = &question.url {
         terminal::note(Style::Plain, &format!("It wants you to visit {url}"));
     }
-    if !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
+    if !has_terminal() {
         fields_of(question)
             .for_each(|(name, field)| terminal::note(Style::Plain, &format!("  {}", label(name, field))));
         let how = if fields_of(question).next().is_some() { "FIELD=VALUE ..." } else { "--accept" };
@@ -65,14 +65,29 @@ pub async fn settle(client: &Client, session: &str, question: &Question) -> anyh
             }
         }
     };
+    unless_settled_elsewhere(client, session, |info| info.questions.contains(question), ask_until_valid).await
+}
+
+pub fn has_terminal() -> bool {
+    std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
+}
+
+pub async fn unless_settled_elsewhere(
+    client: &Client,
+    session: &str,
+    is_open: impl Fn(&SessionInfo) -> bool,
+    asking: impl Future<Output = anyhow::Result<()>>,
+) -> anyhow::Result<()> {
     let closed = async {
-        while client.get::<SessionInfo>(&session_path(session)?).await?.questions.contains(question) {
+        while is_open(&client.get(&session_path(session)?).await?) {
             tokio::time::sleep(LOOK_EVERY).await;
         }
+        terminal::note(Style::Plain, "");
         Ok(())
     };
     tokio::select! {
-        answered = ask_until_valid => answered,
+        biased;
+        answered = asking => answered,
         closed = closed => closed,
     }
 }

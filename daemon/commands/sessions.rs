@@ -1,13 +1,14 @@
-//! `ls`, `history`, `interrupt`, `resume`, `reload` and `rm`.
+//! `ls`, `subagents`, `commands`, `history`, `interrupt`, `resume`, `reload` and `rm`.
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use relume_actors::{HistoryItem, ItemKind, Page, SessionInfo};
+use relume_actors::{Catalog, CommandInfo, HistoryItem, ItemKind, Page, SessionInfo};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::args::ListArgs;
+use super::turn;
+use crate::args::{ListArgs, SessionArgs};
 use crate::client::{Client, Refusal, session_path};
 use crate::exit::{self, Exit};
 use crate::server::{ReloadState, Reloaded};
@@ -27,6 +28,40 @@ pub async fn list(client: &Client, args: ListArgs) -> anyhow::Result<()> {
         terminal::note(Style::Faint, "No sessions yet. Start one with `relume run \"your task\"`.");
         return Ok(());
     }
+    print_sessions(&page)
+}
+
+pub async fn subagents(client: &Client, id: &str, json: bool) -> anyhow::Result<()> {
+    let page: Page<Value> = client.get(&format!("{}/subagents", session_path(id)?)).await?;
+    match json {
+        true => terminal::print_json(&page)?,
+        false if page.items.is_empty() => terminal::note(Style::Faint, "It has no subagents."),
+        false => print_sessions(&page)?,
+    }
+    Ok(())
+}
+
+pub async fn commands(client: &Client, args: SessionArgs) -> anyhow::Result<()> {
+    let session = turn::open(client, &args, turn::session_of_folder).await?;
+    let Catalog { commands, warnings, .. } =
+        client.get(&format!("{}/catalog", session_path(&session.id)?)).await?;
+    warnings.iter().for_each(|warning| terminal::note(Style::Warning, warning));
+    if args.json {
+        return Ok(terminal::print_json(&Page { items: commands, next: None })?);
+    }
+    let row = |command: CommandInfo| {
+        let typed = format!("/{} {}", command.id, command.argument_hint.unwrap_or_default());
+        let source = json!(command.source).as_str().unwrap_or_default().replace('_', " ");
+        [terminal::clipped(&typed, 120), source, terminal::clipped(&command.description, 100)]
+    };
+    terminal::print_table(
+        ["COMMAND", "SOURCE", "DESCRIPTION"],
+        commands.into_iter().map(row).collect::<Vec<_>>(),
+    );
+    Ok(())
+}
+
+fn print_sessions(page: &Page<Value>) -> anyhow::Result<()> {
     let mut rows = Vec::new();
     for item in &page.items {
         let session = SessionInfo::deserialize(item)?;

@@ -1,86 +1,104 @@
-//! `run`, `exec` and `mcp call`: submit one input, show its progress, and print its result.
+//! `run`, `exec`, `mcp call`, `compact` and `rewind`: each finds its session, and gives it one input.
 
-use std::cell::RefCell;
-use std::io::Read;
+use std::io::{IsTerminal, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::pin::pin;
 
-use anyhow::{Context, anyhow};
-use futures::{Stream, TryStreamExt};
-use relume_actors::{
-    Catalog, Configuration, FailureCode, SessionInfo, SessionState, ToolInfo, Turn, TurnState, Update,
-};
+use anyhow::Context;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use relume_actors::{Catalog, Page, SessionInfo, ToolInfo};
 use reqwest::Method;
-use serde_json::{Map, Value, json};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::oneshot;
+use serde_json::{Value, json};
 
+use super::choices::ChoiceArgs;
+use super::fields;
 use super::mcp::CallArgs;
-use super::progress::Progress;
-use super::sessions::each_history_item;
-use super::{fields, questions};
+use super::submission::Submission;
 use crate::args::{ExecArgs, RunArgs, SessionArgs};
 use crate::client::{Client, Refusal, session_path, variables};
-use crate::config;
-use crate::exit::{self, Exit};
 use crate::home::random_hex;
-use crate::server::{InputAnswer, InputBody};
+use crate::server::InputBody;
 use crate::terminal::{self, Style};
+use crate::{config, exit};
 
+/// In base64, they must fit in a request.
+const MAX_IMAGES_BYTES: u64 = 5 << 20;
 /// The size of the largest input.
 const MAX_STDIN_BYTES: u64 = 1 << 20;
 
-pub async fn run(client: &Client, args: RunArgs) -> anyhow::Result<()> {
+pub async fn run(client: &Client, mut args: RunArgs) -> anyhow::Result<()> {
     let settings = config::load_aloud(&client.home)?;
-    let mut change = confining(args.sandbox);
-    if let Some(model) = args.model {
-        settings.check_model(&model).map_err(exit::usage)?;
-        change.insert("model".into(), model.into());
-    }
-    if args.auto {
-        change.insert("approval".into(), "auto".into());
-    }
-    let text = text_or_stdin(args.prompt)?;
+    args.choices.model.iter().try_for_each(|model| settings.check_model(model)).map_err(exit::usage)?;
+    let prompt = args.prompt.or_else(|| (!std::io::stdin().is_terminal()).then(|| "-".into()));
+    let text = text_or_stdin(prompt.ok_or_else(|| exit::usage("give a prompt, or pipe one in"))?)?;
     if text.trim().is_empty() {
         return Err(exit::usage("the prompt is empty"));
     }
+    let body = match command_in(&text) {
+        Some(_) if args.steer || !args.image.is_empty() => {
+            return Err(exit::usage("a /command takes neither --steer nor --image"));
+        }
+        Some((id, arguments)) => InputBody::Command { command_id: id.into(), arguments: arguments.into() },
+        None => InputBody::Message { images: images_in(&args.image)?, text, steer: args.steer },
+    };
+    let is_named = args.session.session.is_some();
+    if args.continues {
+        args.session.session = Some(last_conversation(client, args.session.workspace.take()).await?);
+    }
     let session = open(client, &args.session, |_| random_hex(4)).await?;
-    configure(client, &session, change).await?;
-    if args.session.session.is_none() && !args.detach {
+    args.choices.apply(client, &session.id, false).await?;
+    if !is_named && !args.detach {
         terminal::note(Style::Faint, &format!("session {}", session.id));
     }
-    let input = Submission::new(client, session, InputBody::Message { text, steer: args.steer })?;
-    if !args.detach {
-        return input.follow(args.session.json).await;
-    }
-    let turn = input.submit().await?;
-    match args.session.json {
-        true => input.print_json(&turn)?,
-        false => terminal::print_line(Style::Plain, &input.session.id),
-    }
-    Ok(())
+    let input = Submission::new(client, session, body)?;
+    if args.detach { input.detach(args.session.json).await } else { input.follow(args.session.json).await }
 }
 
 pub async fn exec(client: &Client, args: ExecArgs) -> anyhow::Result<()> {
     config::load_aloud(&client.home)?;
     let body = InputBody::Cell { code: text_or_stdin(args.code)?, timeout_ms: args.timeout_ms };
     let session = open(client, &args.session, session_of_folder).await?;
-    configure(client, &session, confining(args.sandbox)).await?;
+    ChoiceArgs { sandbox: args.sandbox, ..ChoiceArgs::default() }.apply(client, &session.id, false).await?;
     Submission::new(client, session, body)?.follow(args.session.json).await
 }
 
-fn confining(sandbox: bool) -> Map<String, Value> {
-    sandbox.then(|| ("sandbox".into(), "workspace".into())).into_iter().collect()
+/// To a session that exists.
+pub async fn give(client: &Client, id: &str, body: InputBody) -> anyhow::Result<()> {
+    let session = client.get(&session_path(id)?).await?;
+    client.attach(id).await?;
+    Submission::new(client, session, body)?.follow(false).await
 }
 
-async fn configure(client: &Client, session: &SessionInfo, change: Map<String, Value>) -> anyhow::Result<()> {
-    if !change.is_empty() {
-        let path = format!("{}/configuration", session_path(&session.id)?);
-        let complete = |request: reqwest::RequestBuilder| request.header("if-match", "*").json(&change);
-        client.json::<Configuration>(Method::PATCH, &path, complete).await?;
-    }
-    Ok(())
+/// A path such as /etc/hosts is no command, and nor is anything after a leading space.
+fn command_in(prompt: &str) -> Option<(&str, &str)> {
+    let typed = prompt.strip_prefix('/')?;
+    Some(typed.split_once(char::is_whitespace).unwrap_or((typed, "")))
+        .filter(|(id, _)| id.starts_with(char::is_alphanumeric) && !id.contains('/'))
+}
+
+fn images_in(files: &[PathBuf]) -> anyhow::Result<Vec<String>> {
+    let mut room = MAX_IMAGES_BYTES;
+    let read = |path: &PathBuf| {
+        let mut bytes = Vec::new();
+        let read = std::fs::File::open(path).and_then(|file| file.take(room + 1).read_to_end(&mut bytes));
+        let size = read.map_err(|error| exit::usage(format!("{}: {error}", path.display())))?;
+        room = room
+            .checked_sub(size as u64)
+            .ok_or_else(|| exit::usage("the images are over 5 MiB, the limit"))?;
+        Ok(BASE64_STANDARD.encode(bytes))
+    };
+    files.iter().map(read).collect()
+}
+
+async fn last_conversation(client: &Client, workspace: Option<PathBuf>) -> anyhow::Result<String> {
+    let workspace = workspace_at(workspace.as_deref())?;
+    let page: Page<SessionInfo> = client
+        .json(Method::GET, "/sessions?limit=1", |request| {
+            request.query(&[("workspace", workspace.to_string_lossy())])
+        })
+        .await?;
+    let none = || exit::usage(format!("there is no conversation in {} to continue", workspace.display()));
+    Ok(page.items.into_iter().next().ok_or_else(none)?.id)
 }
 
 pub async fn call(
@@ -112,19 +130,25 @@ pub async fn call(
     Submission::new(client, session, body)?.follow(args.json).await
 }
 
-fn session_of_folder(folder: &Path) -> anyhow::Result<String> {
+pub fn session_of_folder(folder: &Path) -> anyhow::Result<String> {
     Ok(format!("exec-{}", &blake3::hash(folder.as_os_str().as_bytes()).to_hex()[..8]))
 }
 
 /// Finds or makes the session, and gives it this shell's environment.
-async fn open(
+pub async fn open(
     client: &Client,
     args: &SessionArgs,
     default_id: impl Fn(&Path) -> anyhow::Result<String>,
 ) -> anyhow::Result<SessionInfo> {
     let existing = match (&args.session, &args.workspace) {
-        (Some(id), None) => client.get(&session_path(id)?).await.map(Some),
-        _ => Ok(None),
+        (Some(id), given) => {
+            let wanted = given.as_deref().map(|given| workspace_at(Some(given))).transpose()?;
+            let found = client.get::<SessionInfo>(&session_path(id)?).await;
+            found.map(|session| {
+                Some(session).filter(|session| wanted.is_none_or(|wanted| wanted == session.workspace))
+            })
+        }
+        (None, _) => Ok(None),
     };
     let session: SessionInfo = match existing {
         Ok(Some(session)) => session,
@@ -157,7 +181,7 @@ pub fn workspace_at(given: Option<&Path>) -> anyhow::Result<PathBuf> {
     })
 }
 
-fn text_or_stdin(argument: String) -> anyhow::Result<String> {
+pub fn text_or_stdin(argument: String) -> anyhow::Result<String> {
     if argument != "-" {
         return Ok(argument);
     }
@@ -169,142 +193,5 @@ fn text_or_stdin(argument: String) -> anyhow::Result<String> {
         }
         (text, _, false) => Ok(text.into_owned()),
         _ => Err(exit::usage("stdin is not UTF-8 text")),
-    }
-}
-
-struct Submission<'a> {
-    client: &'a Client,
-    session: SessionInfo,
-    session_path: String,
-    id: String,
-    body: InputBody,
-}
-
-impl<'a> Submission<'a> {
-    fn new(client: &'a Client, session: SessionInfo, body: InputBody) -> anyhow::Result<Self> {
-        Ok(Self { client, session_path: session_path(&session.id)?, session, id: random_hex(8)?, body })
-    }
-
-    async fn submit(&self) -> anyhow::Result<Turn> {
-        let path = format!("{}/inputs/{}", self.session_path, self.id);
-        Ok(self.client.send::<InputAnswer>(Method::PUT, &path, &self.body).await?.turn)
-    }
-
-    async fn follow(&self, json: bool) -> anyhow::Result<()> {
-        let updates = self.client.updates(&self.session.id, self.session.seq).await?;
-        let ctrl_c = catch_ctrl_c()?;
-        let accepted = self.submit().await?;
-        if accepted.state == TurnState::Queued {
-            terminal::note(Style::Faint, "Waiting for the turn that is running.");
-        }
-        let own_cell = (!matches!(self.body, InputBody::Message { .. })).then(|| self.id.clone());
-        let shown = Shown(RefCell::new(Progress::new(accepted.after_seq, own_cell, json)));
-        let turn = tokio::select! {
-            turn = self.wait(&shown) => turn?,
-            Err(error) = shown.follow(updates) => return Err(error),
-            Err(error) = self.interrupt_on(ctrl_c) => return Err(error),
-        };
-        // The turn's end may have come before the last of its items.
-        shown.show_through(self.client, &self.session.id, turn.end_seq).await?;
-        shown.0.into_inner().finish(&turn);
-        if json {
-            self.print_json(&turn)?;
-        }
-        outcome(&self.session.id, turn)
-    }
-
-    async fn wait(&self, shown: &Shown) -> anyhow::Result<Turn> {
-        let mut wait_seconds = 1;
-        loop {
-            let path = format!("{}/inputs/{}?wait={wait_seconds}", self.session_path, self.id);
-            let turn = self.client.get::<InputAnswer>(&path).await?.turn;
-            if turn.state == TurnState::AwaitingApproval {
-                if let Some(question) =
-                    self.client.get::<SessionInfo>(&self.session_path).await?.questions.first()
-                {
-                    shown.show_through(self.client, &self.session.id, None).await?;
-                    questions::settle(self.client, &self.session.id, question).await?;
-                }
-                continue;
-            }
-            // A pause may end at once, since this client gives each new daemon its environment.
-            if matches!(turn.state, TurnState::Queued | TurnState::Paused) {
-                tokio::time::sleep(std::time::Duration::from_millis(200)).await;
-                let session: SessionInfo = self.client.get(&self.session_path).await?;
-                match (session.state, turn.state) {
-                    (SessionState::Paused, TurnState::Paused) => return Ok(turn),
-                    (SessionState::Paused, _) => {
-                        let (reason, id) = (session.paused_because.unwrap_or_default(), session.id);
-                        let problem = format!(
-                            "the input waits behind a paused turn: {reason}. Then run `relume resume {id}`"
-                        );
-                        return Err(exit::usage(problem));
-                    }
-                    _ => continue,
-                }
-            }
-            if !turn.state.is_under_way() {
-                return Ok(turn);
-            }
-            wait_seconds = 600;
-        }
-    }
-
-    async fn interrupt_on(&self, ctrl_c: oneshot::Receiver<()>) -> anyhow::Result<()> {
-        ctrl_c.await?;
-        terminal::note(Style::Warning, "\nInterrupting. Press Ctrl-C again to leave at once.");
-        let path = format!("{}/interrupt", self.session_path);
-        self.client.send::<Value>(Method::POST, &path, &json!({"input": self.id})).await.map(drop)
-    }
-
-    fn print_json(&self, turn: &Turn) -> serde_json::Result<()> {
-        terminal::print_json(&json!({"session": self.session.id, "id": self.id, "turn": turn}))
-    }
-}
-
-/// Fed by the live stream, and by the history wherever that must not be waited for.
-struct Shown(RefCell<Progress>);
-
-impl Shown {
-    async fn follow(&self, updates: impl Stream<Item = anyhow::Result<Update>>) -> anyhow::Result<()> {
-        let mut updates = pin!(updates);
-        while let Some(update) = updates.try_next().await? {
-            self.0.borrow_mut().show(update);
-        }
-        Ok(())
-    }
-
-    async fn show_through(&self, client: &Client, session: &str, end_seq: Option<u64>) -> anyhow::Result<()> {
-        let after_seq = self.0.borrow().last_seq();
-        each_history_item(client, session, after_seq, end_seq, |item| {
-            self.0.borrow_mut().show(Update::Item(Box::new(item)))
-        })
-        .await
-    }
-}
-
-/// The first Ctrl-C is reported, and the second ends this process. A hang-up only ends this process.
-fn catch_ctrl_c() -> anyhow::Result<oneshot::Receiver<()>> {
-    let mut presses = signal(SignalKind::interrupt())?;
-    let (first, caught) = oneshot::channel();
-    tokio::spawn(async move {
-        presses.recv().await;
-        let _ = first.send(());
-        presses.recv().await;
-        std::process::exit(130);
-    });
-    Ok(caught)
-}
-
-fn outcome(session: &str, turn: Turn) -> anyhow::Result<()> {
-    let error = turn.error.unwrap_or_default();
-    match (turn.state, turn.error_code) {
-        (TurnState::Completed, _) => Ok(()),
-        (TurnState::Interrupted, _) => Err(Exit::Interrupted.into()),
-        (TurnState::Paused, _) => {
-            Err(exit::usage(format!("the turn is paused: {error}. Then run `relume resume {session}`")))
-        }
-        (_, Some(FailureCode::Configuration)) => Err(exit::usage(error)),
-        _ => Err(anyhow!(error)),
     }
 }

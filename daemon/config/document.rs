@@ -177,6 +177,17 @@ impl<'a> Node<'a> {
         self.warn(&format!("is not a known key and is ignored; the nearest is \"{}\"", nearest(name, known)));
     }
 
+    /// A slip in one of the `guards` would leave the user unprotected, so that is an error.
+    pub fn skip_unless_near(&self, name: &str, known: &[&str], guards: &[&str]) -> Result<(), String> {
+        match guards.iter().find(|guard| strsim::damerau_levenshtein(&name.to_lowercase(), guard) <= 1) {
+            Some(guard) => Err(self.unknown(name, &[guard])),
+            None => {
+                self.warn_unknown(name, known);
+                Ok(())
+            }
+        }
+    }
+
     pub fn unknown(&self, name: &str, known: &[&str]) -> String {
         self.complaint(&format!("is not a known key; the nearest is \"{}\"", nearest(name, known)))
     }

@@ -1,4 +1,4 @@
-//! Adds and removes servers in config.json, and keeps all else in it as it is, comments too.
+//! Adds and removes servers and rules in config.json, and keeps all else in it as it is, comments too.
 
 use std::fs::File;
 
@@ -57,6 +57,31 @@ impl<'a> Edit<'a> {
 
     pub fn remove(&self, name: &str) -> bool {
         self.entries(name).into_iter().map(CstObjectProp::remove).count() > 0
+    }
+
+    pub fn change_list(
+        &self,
+        [section, key]: [&str; 2],
+        is_dropped: impl Fn(&str) -> bool,
+        added: Vec<String>,
+    ) {
+        let old = self.root.object_value().and_then(|top| top.object_value(section)?.array_value(key));
+        for element in old.iter().flat_map(|list| list.elements()) {
+            if element
+                .as_string_lit()
+                .and_then(|text| text.decoded_value().ok())
+                .is_some_and(|text| is_dropped(&text))
+            {
+                element.remove();
+            }
+        }
+        for text in added {
+            self.root
+                .object_value_or_set()
+                .object_value_or_set(section)
+                .array_value_or_set(key)
+                .append(CstInputValue::String(text));
+        }
     }
 
     pub fn save(self) -> anyhow::Result<()> {

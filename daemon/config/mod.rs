@@ -5,13 +5,14 @@ pub mod creds;
 mod document;
 mod edit;
 pub mod project;
+pub mod rules;
 mod sandbox;
 mod servers;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use relume_actors::{Protocol, Provider, Sandbox, Secret, Settings, TOOLBOX};
+use relume_actors::{Approval, Effort, Protocol, Provider, Sandbox, Secret, Settings, TOOLBOX};
 
 use self::clients::Clients;
 pub use self::clients::{Client, OWNER, Role};
@@ -26,7 +27,13 @@ use crate::{exit, plugins};
 const KEYS: &[&str] = &[
     "model",
     "providers",
+    "effort",
     "approval",
+    "rules",
+    "maxSteps",
+    "maxTokens",
+    "checkpointMb",
+    "subagents",
     "sandbox",
     "sandboxAccess",
     "box",
@@ -51,6 +58,17 @@ const PROTOCOLS: &[(&str, Protocol)] = &[
     ("chat_completions", Protocol::ChatCompletions),
     ("responses", Protocol::Responses),
     ("messages", Protocol::Messages),
+];
+pub const APPROVALS: &[(&str, Approval)] =
+    &[("ask", Approval::Ask), ("auto", Approval::Auto), ("edits", Approval::Edits), ("plan", Approval::Plan)];
+pub const EFFORTS: &[(&str, Effort)] = &[
+    ("none", Effort::None),
+    ("minimal", Effort::Minimal),
+    ("low", Effort::Low),
+    ("medium", Effort::Medium),
+    ("high", Effort::High),
+    ("xhigh", Effort::Xhigh),
+    ("max", Effort::Max),
 ];
 const DAY_MS: u64 = 86_400_000;
 const MOST_TOKENS: u64 = 1_000_000_000;
@@ -104,7 +122,13 @@ fn read_settings(top: &Node<'_>, settings: &mut Settings, clients: &mut Clients)
                 }
             }
             "python" => settings.python = Some(with_home_folder(value.text()?)),
-            "approval" => value.choice(&[("ask", ()), ("auto", ())])?,
+            "effort" => settings.effort = Some(value.choice(EFFORTS)?),
+            "approval" => settings.approval = value.choice(APPROVALS)?,
+            "rules" => rules::read(&value, settings)?,
+            "maxSteps" => settings.max_steps = Some(value.number(1, MOST_TOKENS)?),
+            "maxTokens" => settings.max_tokens = Some(value.number(1, 1000 * MOST_TOKENS)?),
+            "checkpointMb" => settings.checkpoint_bytes = value.number(0, 1 << 20)? << 20,
+            "subagents" => read_subagents(&value, settings)?,
             "sandbox" => {
                 settings.sandbox =
                     value.choice(&[("off", Sandbox::Off), ("workspace", Sandbox::Workspace)])?
@@ -126,7 +150,7 @@ fn read_settings(top: &Node<'_>, settings: &mut Settings, clients: &mut Clients)
             "cacheTtlMs" => settings.cache_ttl = Duration::from_millis(value.number(0, DAY_MS)?),
             "clients" => *clients = clients::read(&value)?,
             "plugins" | "$schema" => {}
-            _ => value.warn_unknown(key, KEYS),
+            _ => value.skip_unless_near(key, KEYS, &["sandbox", "box", "rules"])?,
         }
     }
     if let Some(model) = model {
@@ -134,6 +158,17 @@ fn read_settings(top: &Node<'_>, settings: &mut Settings, clients: &mut Clients)
             .check_model(model.text()?)
             .map_err(|error| model.complaint(&format!("is wrong: {error}")))?;
         settings.model = Some(model.text()?.to_owned());
+    }
+    Ok(())
+}
+
+fn read_subagents(entry: &Node<'_>, settings: &mut Settings) -> Result<(), String> {
+    for (key, value) in entry.members()? {
+        match key {
+            "maxDepth" => settings.subagent_depth = value.number(0, 5)? as u32,
+            "maxRunning" => settings.subagents_at_once = value.number(1, 256)? as u32,
+            _ => value.warn_unknown(key, &["maxDepth", "maxRunning"]),
+        }
     }
     Ok(())
 }
@@ -174,7 +209,7 @@ fn read_provider(name: &str, entry: &Node<'_>, preset: Option<&Provider>) -> Res
             "protocol" => provider.protocol = value.choice(PROTOCOLS)?,
             "baseUrl" => provider.base_url = read_url(&value)?,
             "apiKey" => provider.api_key = Some(read_secret(&value)?),
-            "contextWindow" => _ = value.number(1, MOST_TOKENS)?,
+            "contextWindow" => provider.context_window = value.number(1, MOST_TOKENS)?,
             "idleTimeoutMs" => provider.idle_timeout = read_duration(&value)?,
             "maxOutputTokens" => provider.max_output_tokens = Some(value.number(1, MOST_TOKENS)?),
             "maxRetries" => provider.max_retries = value.number(0, 1000)? as u32,

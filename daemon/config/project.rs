@@ -50,8 +50,9 @@ pub fn add_servers(home: &Home, workspace: &Path, servers: &mut Servers) {
         )),
     };
     for (name, mut server) in project.servers {
-        // Only the user's own file takes a server out of the default box.
+        // Only the user's own file takes a server out of the default box, or widens that.
         server.sandbox.take_if(|own| own.is_off);
+        server.sandbox.iter_mut().for_each(|own| own.may_only_narrow = true);
         match &refusal {
             None => _ = servers.insert(name, server),
             Some(why) => _ = servers.entry(name).or_insert_with(|| McpServer::unusable(why)),

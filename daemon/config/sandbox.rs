@@ -59,6 +59,9 @@ pub fn read_access(entry: &Node<'_>) -> Result<SandboxAccess, String> {
             texts => Ok(texts),
         };
         match key {
+            "write" | "read" | "hide" if list()?.iter().any(|path| path.contains('*')) => {
+                return Err(value.complaint("must name each path, with no *"));
+            }
             "network" => access.network = read_network(&value)?,
             "write" => access.write = list()?,
             "read" => access.read = list()?,

@@ -131,7 +131,8 @@ fn read_server(entry: &Node<'_>) -> Result<Option<McpServer>, String> {
             "oauth" => server.oauth.is_off = !value.flag()?,
             "command" | "args" | "type" | "transport" | "url" | "serverUrl" | "httpUrl" => {}
             "disabled" | "enabled" | "description" => {}
-            _ => value.warn_unknown(key, KEYS),
+            "sandbox" => return Err(value.unknown(key, &["box"])),
+            _ => value.skip_unless_near(key, KEYS, &["box"])?,
         }
     }
     match find(&["box"])

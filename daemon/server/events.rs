@@ -6,7 +6,7 @@ use axum::http::HeaderMap;
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use futures::StreamExt;
-use relume_actors::{HistoryItem, Page, Update};
+use relume_actors::{Diff, HistoryItem, Page, Update};
 use serde::Deserialize;
 use serde_json::json;
 use utoipa::IntoParams;
@@ -19,7 +19,7 @@ use super::{App, Problem};
 const DEFAULT_PAGE_ITEMS: usize = 1000;
 
 pub fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(history)).routes(routes!(events))
+    OpenApiRouter::new().routes(routes!(history)).routes(routes!(events)).routes(routes!(diff))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -44,6 +44,23 @@ async fn history(
     Ok(Json(
         app.tree.history(&id, query.after.unwrap_or(0), query.limit.unwrap_or(DEFAULT_PAGE_ITEMS)).await?,
     ))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct DiffQuery {
+    /// One of the turn's history items. By default it is the last turn.
+    seq: Option<u64>,
+}
+
+/// What a turn did to the workspace's files, whichever tool did it.
+#[utoipa::path(get, path = "/sessions/{id}/diff", params(("id" = String, Path), DiffQuery), responses((status = 200, body = Diff), Problem))]
+async fn diff(
+    State(app): State<App>,
+    Path(id): Path<String>,
+    Query(query): Query<DiffQuery>,
+) -> Result<Json<Diff>, Problem> {
+    Ok(Json(app.tree.diff(&id, query.seq).await?))
 }
 
 #[derive(Deserialize, IntoParams)]

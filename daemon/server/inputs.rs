@@ -5,20 +5,25 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use relume_actors::{Input, Turn};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::extract::{Body, Path, Query, WaitQuery, wait_of};
 use super::{App, Caller, Problem};
+use crate::home::random_hex;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
         .routes(routes!(submit_input, get_input))
         .routes(routes!(interrupt))
         .routes(routes!(resume))
+        .routes(routes!(compact))
+        .routes(routes!(rewind))
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -29,6 +34,26 @@ pub enum InputBody {
         /// Join the running turn at its next step, rather than wait for it to end.
         #[serde(default)]
         steer: bool,
+        /// Each in base64, or as a `data:` URL.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        images: Vec<String>,
+    },
+    Command {
+        /// An `id` among the catalog's `commands`.
+        command_id: String,
+        /// What the user typed after it, or an object of an MCP prompt's arguments.
+        #[serde(default)]
+        arguments: Value,
+    },
+    /// As `POST /sessions/{id}/compact`.
+    Compact {
+        focus: Option<String>,
+    },
+    /// As `POST /sessions/{id}/rewind`.
+    Rewind {
+        seq: Option<u64>,
+        #[serde(default)]
+        files: bool,
     },
     Cell {
         code: String,
@@ -63,19 +88,113 @@ async fn submit_input(
     Query(query): Query<WaitQuery>,
     Body(body): Body<InputBody>,
 ) -> Result<(StatusCode, Json<InputAnswer>), Problem> {
-    let wait = wait_of(query.wait)?;
+    submit(&app, caller, (&session, id), body, wait_of(query.wait)?).await
+}
+
+async fn submit(
+    app: &App,
+    caller: Caller,
+    (session, id): (&str, String),
+    body: InputBody,
+    wait: Duration,
+) -> Result<(StatusCode, Json<InputAnswer>), Problem> {
     let input = match body {
-        InputBody::Message { text, steer: false } => Input::message(text),
-        InputBody::Message { text, steer: true } => Input::steering(text),
+        InputBody::Message { text, steer, images } => {
+            let message = if steer { Input::steering(text) } else { Input::message(text) };
+            images
+                .iter()
+                .try_fold(message, |message, image| decoded(image).map(|bytes| message.with_image(bytes)))?
+        }
+        InputBody::Command { command_id, arguments } => Input::command(&command_id, &as_typed(arguments)),
         InputBody::Cell { code, timeout_ms } => Input::cell(code, timeout_ms.map(Duration::from_millis)),
         InputBody::Tool { name, arguments } => Input::tool(name, arguments),
+        InputBody::Compact { focus } => Input::compact(focus),
+        InputBody::Rewind { seq, files } => Input::rewind(seq, files),
     };
-    let status = if app.tree.submit(&session, &id, input.by(caller.name)).await? {
-        StatusCode::ACCEPTED
-    } else {
-        StatusCode::OK
+    let is_new = app.tree.submit(session, &id, input.by(caller.name)).await?;
+    Ok((if is_new { StatusCode::ACCEPTED } else { StatusCode::OK }, answer(app, session, id, wait).await?))
+}
+
+fn decoded(image: &str) -> Result<Vec<u8>, Problem> {
+    let base64 = image
+        .strip_prefix("data:")
+        .and_then(|url| url.split_once(";base64,"))
+        .map_or(image, |(_, data)| data);
+    BASE64_STANDARD
+        .decode(base64.split_ascii_whitespace().collect::<String>())
+        .map_err(|_| Problem::invalid("an image is not base64"))
+}
+
+fn as_typed(arguments: Value) -> String {
+    let plain = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let words: Vec<_> = match arguments {
+        Value::Object(fields) => {
+            fields.into_iter().map(|(name, value)| format!("{name}={}", plain(value))).collect()
+        }
+        Value::Array(items) => items.into_iter().map(plain).collect(),
+        Value::Null => Vec::new(),
+        text => return plain(text),
     };
-    Ok((status, answer(&app, &session, id, wait).await?))
+    words.iter().map(|word| format!("'{}'", word.replace('\'', r"'\''"))).collect::<Vec<_>>().join(" ")
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Compaction {
+    /// The id of the input that this makes, so that it can be sent again.
+    id: Option<String>,
+    /// What the summary must keep.
+    focus: Option<String>,
+}
+
+/// Has the model replace its context with a summary, once the inputs before this have ended.
+#[utoipa::path(
+    post, path = "/sessions/{id}/compact", params(("id" = String, Path), WaitQuery), request_body = Option<Compaction>,
+    responses((status = 202, body = InputAnswer), Problem),
+)]
+async fn compact(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+    Path(session): Path<String>,
+    Query(query): Query<WaitQuery>,
+    Body(Compaction { id, focus }): Body<Compaction>,
+) -> Result<(StatusCode, Json<InputAnswer>), Problem> {
+    submit(&app, caller, (&session, given_or_new(id)?), InputBody::Compact { focus }, wait_of(query.wait)?)
+        .await
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Rewinding {
+    /// The id of the input that this makes, so that it can be sent again.
+    id: Option<String>,
+    /// The last history item to keep, or 0 for none. By default the last turn is taken back.
+    seq: Option<u64>,
+    /// Whether to save the workspace's files, and restore them to that point.
+    #[serde(default)]
+    files: bool,
+}
+
+/// Takes the conversation back, once the inputs before this have ended. By default it waits a minute for that.
+#[utoipa::path(
+    post, path = "/sessions/{id}/rewind", params(("id" = String, Path), WaitQuery), request_body = Option<Rewinding>,
+    responses((status = 200, body = InputAnswer), (status = 202, description = "It has not ended yet", body = InputAnswer), Problem),
+)]
+async fn rewind(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+    Path(session): Path<String>,
+    Query(query): Query<WaitQuery>,
+    Body(Rewinding { id, seq, files }): Body<Rewinding>,
+) -> Result<(StatusCode, Json<InputAnswer>), Problem> {
+    let wait = wait_of(query.wait.or(Some(60.0)))?;
+    let (_, answer) =
+        submit(&app, caller, (&session, given_or_new(id)?), InputBody::Rewind { seq, files }, wait).await?;
+    Ok((if answer.turn.end_seq.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED }, answer))
+}
+
+fn given_or_new(id: Option<String>) -> Result<String, Problem> {
+    id.map_or_else(|| random_hex(8), Ok).map_err(Problem::of_files)
 }
 
 /// What has become of an input.

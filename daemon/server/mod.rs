@@ -1,5 +1,6 @@
 //! The daemon: the actor tree behind an HTTP API on loopback.
 
+mod approvals;
 mod audits;
 mod control;
 mod events;
@@ -12,6 +13,7 @@ mod metrics;
 mod plugins;
 mod problem;
 mod roles;
+mod schedules;
 mod servers;
 mod sessions;
 mod socket;
@@ -35,8 +37,10 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, Secur
 use utoipa::openapi::{ComponentsBuilder, Info, OpenApiBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
+pub use self::approvals::Decided;
 pub use self::inputs::{InputAnswer, InputBody};
 pub use self::problem::Problem;
+pub use self::schedules::NewSchedule;
 pub use self::servers::{ReloadState, Reloaded};
 use self::tokens::Caller;
 use crate::config;
@@ -170,6 +174,8 @@ fn router(app: App) -> anyhow::Result<Router> {
     let (router, description) = OpenApiRouter::with_openapi(description.build())
         .merge(sessions::routes())
         .merge(inputs::routes())
+        .merge(approvals::routes())
+        .merge(schedules::routes())
         .merge(events::routes())
         .merge(servers::routes())
         .merge(tools::routes())

@@ -33,6 +33,14 @@ impl Problem {
         Self::new(StatusCode::BAD_REQUEST, "invalid_request", detail)
     }
 
+    /// A failure of what the commands do too. One for which they would exit with 2 is the caller's.
+    pub fn of_files(error: anyhow::Error) -> Self {
+        match error.downcast_ref::<crate::exit::Exit>() {
+            Some(_) => Self::invalid(error.to_string()),
+            None => Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", format!("{error:#}")),
+        }
+    }
+
     pub fn too_large(detail: impl Into<String>) -> Self {
         Self::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", detail)
     }

@@ -50,15 +50,6 @@ async fn restart_servers(State(app): State<App>, Path(name): Path<String>) -> Re
     Ok(Json(Effect { changed: app.tree.restart_servers(&name).await? > 0 }))
 }
 
-#[derive(Serialize, ToSchema)]
-struct SessionCatalog {
-    tools: Vec<relume_actors::ToolInfo>,
-    /// This version has none.
-    #[schema(value_type = Vec<Object>)]
-    commands: [(); 0],
-    servers: Vec<ServerInfo>,
-}
-
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct CatalogQuery {
@@ -69,16 +60,15 @@ struct CatalogQuery {
 /// The session's tools, commands and servers.
 #[utoipa::path(
     get, path = "/sessions/{id}/catalog", params(("id" = String, Path), CatalogQuery),
-    responses((status = 200, body = SessionCatalog), Problem),
+    responses((status = 200, body = Catalog), Problem),
 )]
 async fn get_catalog(
     State(app): State<App>,
     Path(id): Path<String>,
     Query(query): Query<CatalogQuery>,
-) -> Result<Json<SessionCatalog>, Problem> {
+) -> Result<Json<Catalog>, Problem> {
     let patience = query.wait.map_or(Ok(Duration::MAX), |seconds| wait_of(Some(seconds)))?;
-    let Catalog { tools, servers, .. } = app.tree.catalog(&id, patience).await?;
-    Ok(Json(SessionCatalog { tools, commands: [], servers }))
+    Ok(Json(app.tree.catalog(&id, patience).await?))
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

@@ -7,8 +7,8 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::header::{ETAG, IF_MATCH};
 use axum::http::{HeaderMap, HeaderName, StatusCode};
-use relume_actors::{Approval, Configuration, Environment, Page, Sandbox, SessionInfo};
-use serde::{Deserialize, Deserializer, Serialize};
+use relume_actors::{Approval, Configuration, Effort, Environment, Page, Sandbox, SessionInfo};
+use serde::{Deserialize, Deserializer};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -23,23 +23,9 @@ pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
         .routes(routes!(list_sessions))
         .routes(routes!(create_session, get_session, delete_session))
+        .routes(routes!(list_subagents))
         .routes(routes!(set_environment))
         .routes(routes!(get_configuration, change_configuration))
-}
-
-#[derive(Serialize, ToSchema)]
-struct Session {
-    #[serde(flatten)]
-    info: SessionInfo,
-    /// Calls that wait for consent. This version holds none.
-    #[schema(value_type = Vec<Object>)]
-    approvals: [(); 0],
-}
-
-impl From<SessionInfo> for Session {
-    fn from(info: SessionInfo) -> Self {
-        Self { info, approvals: [] }
-    }
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -49,52 +35,84 @@ struct ListQuery {
     after: Option<String>,
     /// At most 1,000. By default 100.
     limit: Option<usize>,
+    /// Only this folder's sessions that have had a message and are no subagents, the last used first.
+    #[param(value_type = Option<String>)]
+    workspace: Option<PathBuf>,
 }
 
 /// Sessions, the newest first.
-#[utoipa::path(get, path = "/sessions", params(ListQuery), responses((status = 200, body = Page<Session>), Problem))]
+#[utoipa::path(get, path = "/sessions", params(ListQuery), responses((status = 200, body = Page<SessionInfo>), Problem))]
 async fn list_sessions(
     State(app): State<App>,
     Query(query): Query<ListQuery>,
-) -> Result<Json<Page<Session>>, Problem> {
-    let Page { items, next } =
-        app.tree.sessions(query.after.as_deref(), query.limit.unwrap_or(DEFAULT_PAGE_ITEMS)).await?;
-    Ok(Json(Page { items: items.into_iter().map(Session::from).collect(), next }))
+) -> Result<Json<Page<SessionInfo>>, Problem> {
+    let (after, limit) = (query.after.as_deref(), query.limit.unwrap_or(DEFAULT_PAGE_ITEMS));
+    Ok(Json(match &query.workspace {
+        Some(workspace) => app.tree.conversations(workspace, after, limit).await?,
+        None => app.tree.sessions(after, limit).await?,
+    }))
 }
 
+/// The sessions that this one has spawned, the oldest first.
+#[utoipa::path(get, path = "/sessions/{id}/subagents", params(("id" = String, Path)), responses((status = 200, body = Page<SessionInfo>), Problem))]
+async fn list_subagents(
+    State(app): State<App>,
+    Path(id): Path<String>,
+) -> Result<Json<Page<SessionInfo>>, Problem> {
+    Ok(Json(Page { items: app.tree.subagents(&id).await?, next: None }))
+}
+
+/// It has `workspace` or `fork`.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct NewSession {
     /// An absolute path to a folder.
-    #[schema(value_type = String)]
-    workspace: PathBuf,
+    #[schema(value_type = Option<String>)]
+    workspace: Option<PathBuf>,
+    fork: Option<ForkFrom>,
     /// As for `PUT /sessions/{id}/environment`, but in time for the MCP servers that now start.
     environment: Option<BTreeMap<String, String>>,
 }
 
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct ForkFrom {
+    session: String,
+    /// The last history item to keep, or 0 for none. By default its last.
+    seq: Option<u64>,
+}
+
 /// Makes a session.
 #[utoipa::path(put, path = "/sessions/{id}", params(("id" = String, Path)), request_body = NewSession, responses(
-    (status = 201, body = Session), (status = 200, description = "It was there already", body = Session), Problem,
+    (status = 201, body = SessionInfo), (status = 200, description = "It was there already", body = SessionInfo), Problem,
 ))]
 async fn create_session(
     State(app): State<App>,
     Path(id): Path<String>,
     Body(body): Body<NewSession>,
-) -> Result<(StatusCode, Json<Session>), Problem> {
-    let is_new = match body.environment {
-        Some(variables) => {
-            app.tree.create_session_with(&id, &body.workspace, environment_of(variables)?).await?
+) -> Result<(StatusCode, Json<SessionInfo>), Problem> {
+    let is_new = match (body.workspace, body.fork, body.environment.map(environment_of).transpose()?) {
+        (Some(workspace), None, Some(environment)) => {
+            app.tree.create_session_with(&id, &workspace, environment).await?
         }
-        None => app.tree.create_session(&id, &body.workspace).await?,
+        (Some(workspace), None, None) => app.tree.create_session(&id, &workspace).await?,
+        (None, Some(from), environment) => {
+            let is_new = app.tree.fork(&id, &from.session, from.seq).await?;
+            if let Some(environment) = environment {
+                app.tree.set_environment(&id, environment).await?;
+            }
+            is_new
+        }
+        _ => return Err(Problem::invalid("give either `workspace` or `fork`")),
     };
     let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
-    Ok((status, Json(app.tree.session(&id).await?.into())))
+    Ok((status, Json(app.tree.session(&id).await?)))
 }
 
 /// One session. Starts no kernel.
-#[utoipa::path(get, path = "/sessions/{id}", params(("id" = String, Path)), responses((status = 200, body = Session), Problem))]
-async fn get_session(State(app): State<App>, Path(id): Path<String>) -> Result<Json<Session>, Problem> {
-    Ok(Json(app.tree.session(&id).await?.into()))
+#[utoipa::path(get, path = "/sessions/{id}", params(("id" = String, Path)), responses((status = 200, body = SessionInfo), Problem))]
+async fn get_session(State(app): State<App>, Path(id): Path<String>) -> Result<Json<SessionInfo>, Problem> {
+    Ok(Json(app.tree.session(&id).await?))
 }
 
 /// Deletes a session. Answers once its kernel is gone.
@@ -145,6 +163,12 @@ struct Change {
     model: Option<Option<String>>,
     #[serde(default, deserialize_with = "given")]
     approval: Option<Option<Approval>>,
+    #[serde(default, deserialize_with = "given")]
+    effort: Option<Option<Effort>>,
+    #[serde(default, deserialize_with = "given")]
+    max_steps: Option<Option<u64>>,
+    #[serde(default, deserialize_with = "given")]
+    max_tokens: Option<Option<u64>>,
     /// A change replaces its kernel and its toolbox.
     #[serde(default, deserialize_with = "given")]
     sandbox: Option<Option<Sandbox>>,
@@ -157,7 +181,7 @@ fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Res
     T::deserialize(deserializer).map(Some)
 }
 
-/// Changes the session's configuration from its next turn on.
+/// Changes the session's configuration. Approval and limits count at once, and the rest from its next turn on.
 #[utoipa::path(
     patch, path = "/sessions/{id}/configuration", request_body = Change,
     params(("id" = String, Path), ("If-Match" = String, Header, description = "The `ETag` that was read")),
@@ -180,6 +204,9 @@ async fn change_configuration(
     }
     configuration.model = change.model.unwrap_or(configuration.model);
     configuration.approval = change.approval.unwrap_or(configuration.approval);
+    configuration.effort = change.effort.unwrap_or(configuration.effort);
+    configuration.max_steps = change.max_steps.unwrap_or(configuration.max_steps);
+    configuration.max_tokens = change.max_tokens.unwrap_or(configuration.max_tokens);
     configuration.sandbox = change.sandbox.unwrap_or(configuration.sandbox);
     configuration.mcp = change.mcp.map_or(configuration.mcp, |mcp| mcp.unwrap_or(true));
     app.tree.configure(&id, configuration).await?;

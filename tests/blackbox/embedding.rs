@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use futures::StreamExt;
 use relume_actors::{
-    ErrorKind, Input, ModelError, ModelProvider, ModelReply, ModelRequest, Tool, ToolCall, ToolDefinition,
-    Tree, TreeBuilder, TurnState, Update,
+    Approval, ErrorKind, Input, ModelError, ModelProvider, ModelReply, ModelRequest, Settings, Tool,
+    ToolCall, ToolDefinition, Tree, TreeBuilder, TurnState, Update,
 };
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;
@@ -49,7 +49,9 @@ impl Tool for Probe {
 }
 
 async fn open(builder: TreeBuilder, workspace: &std::path::Path) -> Tree {
-    let tree = builder.open().await.unwrap();
+    let mut settings = Settings::default();
+    settings.approval = Approval::Auto;
+    let tree = builder.settings(move || Ok(settings.clone())).open().await.unwrap();
     tree.create_session("s", workspace).await.unwrap();
     tree
 }

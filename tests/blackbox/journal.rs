@@ -77,7 +77,7 @@ async fn replay_exits_1_at_the_first_difference() {
     assert_eq!(output.code, Some(1));
     assert_has(
         &output.stderr,
-        &["event 8 of session/s (position 8)", "sent as \"original words", "rebuilt as \"forged words"],
+        &["event 9 of session/s (position 9)", "sent as \"original words", "rebuilt as \"forged words"],
     );
 }
 
@@ -169,14 +169,14 @@ async fn verify_names_the_damage_and_salvage_keeps_the_rest() {
     assert_eq!(output.code, Some(1));
     assert_has(
         &output.stdout,
-        &["is damaged", "session/s: events 8 to 12", "kernel/s: events 6 to 8", "at position 13"],
+        &["is damaged", "session/s: events 9 to 13", "kernel/s: events 6 to 8", "at position 14"],
     );
     assert!(bytes_under(&journal) == before, "verify changes nothing");
     assert_has(&world.cli(&["ls"]).await.stderr, &["is damaged", "relume journal salvage"]);
 
     assert_has(
         &world.ok(&["journal", "salvage"]).await,
-        &["session/s: events 8 to 12", "journal.before-salvage-"],
+        &["session/s: events 9 to 13", "journal.before-salvage-"],
     );
     world.ok(&["journal", "verify"]).await;
     assert_eq!(world.processes(), [0; 0]);

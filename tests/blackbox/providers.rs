@@ -91,7 +91,8 @@ async fn images_reach_the_model_are_stored_once_and_are_dropped_if_refused() {
         again.refuse(400, &[], "This model does not support image input");
         let without = world.model.next().await;
         assert!(
-            !without.text().contains(&encoded[..100]) && without.results()[0].contains("images were removed")
+            !without.text().contains(&encoded[..100])
+                && without.results()[0].contains("images here were removed")
         );
         without.answer("done");
         assert_eq!(world.turn(&input).await["state"], "completed");

@@ -22,6 +22,8 @@ pub struct Reply {
     text: Option<String>,
     /// Id, name and arguments.
     calls: Vec<(String, String, String)>,
+    /// For Chat Completions, in place of the 100. With 0 there is no count at all.
+    input_tokens: Option<u64>,
 }
 
 impl Reply {
@@ -31,6 +33,10 @@ impl Reply {
 
     pub fn reasoning(self, reasoning: &str) -> Self {
         Self { reasoning: Some(reasoning.into()), ..self }
+    }
+
+    pub fn counting(self, input_tokens: u64) -> Self {
+        Self { input_tokens: Some(input_tokens), ..self }
     }
 
     pub fn python(self, code: &str) -> Self {
@@ -131,8 +137,8 @@ fn chat(reply: &Reply) -> Vec<Value> {
         );
     }
     let reason = if reply.calls.is_empty() { "stop" } else { "tool_calls" };
-    let usage =
-        json!({"prompt_tokens": 100, "completion_tokens": 7, "prompt_tokens_details": {"cached_tokens": 60}});
+    let usage = json!({"prompt_tokens": reply.input_tokens.unwrap_or(100), "completion_tokens": 7, "prompt_tokens_details": {"cached_tokens": 60}});
+    let usage = (reply.input_tokens != Some(0)).then_some(usage);
     let closing = [
         json!({"choices": [{"delta": {}, "finish_reason": reason}]}),
         json!({"choices": [], "usage": usage}),

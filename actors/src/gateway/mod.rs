@@ -44,6 +44,7 @@ struct Open {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[allow(clippy::enum_variant_names, reason = "the dump shows these names among those of other streams")]
+#[allow(clippy::large_enum_variant, reason = "each is applied and dropped at once")]
 pub enum Event {
     /// With no `limit` it starts at once.
     TaskAccepted {

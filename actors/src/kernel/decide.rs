@@ -11,6 +11,10 @@ pub fn decide(kernel: &Kernel, command: Command) -> Result<Vec<Event>, Error> {
             return kernel.run(call, cell, losses_told_through, interrupt);
         }
         Command::Confine(sandbox) => kernel.confine(&sandbox),
+        Command::SaveBefore { call } => kernel.save_before(call).into_iter().collect(),
+        Command::Inherit { call, sandbox, unsaved } => {
+            is_blank.then_some(Event::Inherited { call, sandbox, unsaved }).into_iter().collect()
+        }
         Command::Stop => kernel.stop(true),
         Command::Forget if kernel.process.is_some() => kernel.stop(false),
         Command::Forget | Command::Abandon { .. } if is_blank => Vec::new(),
@@ -87,7 +91,9 @@ impl Kernel {
         }
         match report {
             Report::Ready { pid, python } if process.pid.is_none() => vec![Event::Attached { pid, python }],
-            Report::ReadyToSend { call } if is_current(call) && sent.is_none() && !stopping => {
+            Report::ReadyToSend { call }
+                if is_current(call) && sent.is_none() && !stopping && process.saving.is_none() =>
+            {
                 vec![Event::CellSent { call }]
             }
             Report::Result { call, result, was_cut, ended } if is_current(call) => {
@@ -107,7 +113,10 @@ impl Kernel {
             }
             Report::Asking(word) => self.asks.hear(word).into_iter().collect(),
             Report::DueForRelease { reason }
-                if self.call.is_none() && process.release.is_none() && !stopping =>
+                if self.call.is_none()
+                    && process.release.is_none()
+                    && process.saving.is_none()
+                    && !stopping =>
             {
                 vec![Event::Releasing { reason }]
             }
@@ -115,6 +124,9 @@ impl Kernel {
                 if process.release.as_ref().is_some_and(|release| !release.deferred) =>
             {
                 vec![Event::ReleaseDeferred { why }]
+            }
+            Report::Saved { seq, outcome } if process.saving == Some(seq) && !self.is_being_replaced() => {
+                vec![outcome.map_or_else(|why| Event::SaveFailed { why }, |unsaved| Event::Saved { unsaved })]
             }
             Report::Released { unsaved } => self
                 .pass_on(process, "was released")
@@ -138,6 +150,7 @@ impl Kernel {
             | Report::Result { .. }
             | Report::DueForRelease { .. }
             | Report::ReleaseDeferred { .. }
+            | Report::Saved { .. }
             | Report::Reaped { .. } => Vec::new(),
         }
     }

@@ -84,6 +84,20 @@ pub enum Event {
     Confined {
         sandbox: Option<Confinement>,
     },
+    /// The kernel is asked to save its variables and go on, for a fork of its session.
+    Saving,
+    Saved {
+        unsaved: String,
+    },
+    SaveFailed {
+        why: String,
+    },
+    /// Another session's variables are in its file. `call` is below all of its own.
+    Inherited {
+        call: u64,
+        sandbox: Option<Confinement>,
+        unsaved: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -15,7 +15,7 @@ pub const VERSION: u32 = 1;
 pub const BOOT: &str = include_str!("python/boot.py");
 
 /// In the order of import. The last has `main`.
-const MODULES: [(&str, &str); 15] = [
+const MODULES: [(&str, &str); 16] = [
     ("relume_imports", include_str!("python/relume_imports.py")),
     ("relume_channel", include_str!("python/relume_channel.py")),
     ("relume_capture", include_str!("python/relume_capture.py")),
@@ -23,6 +23,7 @@ const MODULES: [(&str, &str); 15] = [
     ("relume_awaiting", include_str!("python/relume_awaiting.py")),
     ("relume_asking", include_str!("python/relume_asking.py")),
     ("relume_mcp", include_str!("python/relume_mcp.py")),
+    ("relume_session", include_str!("python/relume_session.py")),
     ("relume_processes", include_str!("python/relume_processes.py")),
     ("relume_definitions", include_str!("python/relume_definitions.py")),
     ("relume_pickling", include_str!("python/relume_pickling.py")),
@@ -55,6 +56,11 @@ pub fn release(file: &Path, timeout: Duration, force: bool) -> String {
     json!({"release": {"path": file.to_string_lossy(), "timeout_ms": timeout.as_millis() as u64, "force": force}}).to_string()
 }
 
+/// Asks the kernel to save its variables now, and go on.
+pub fn save(number: u64, file: &Path, timeout: Duration) -> String {
+    json!({"save": [number, file.to_string_lossy(), timeout.as_millis() as u64]}).to_string()
+}
+
 pub fn interrupt(call: u64) -> String {
     json!({"interrupt": call}).to_string()
 }
@@ -71,6 +77,8 @@ pub enum Frame {
     EndedIdle(String),
     Released { unsaved: String },
     ReleaseDeferred(String),
+    Saved(u64, String),
+    SaveFailed(u64, String),
     Asking(Word),
 }
 

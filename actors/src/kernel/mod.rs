@@ -11,6 +11,7 @@ mod frames;
 mod interpreter;
 mod output;
 mod runner;
+mod saved;
 
 use std::sync::Arc;
 
@@ -24,6 +25,7 @@ pub use output::{bounded, recovered};
 pub use runner::KernelRunner;
 
 use self::asks::Asks;
+use self::saved::Saved;
 use crate::Error;
 use crate::runtime::{Entity, Stamp, index};
 use crate::sandbox::Confinement;
@@ -35,12 +37,13 @@ pub struct Kernel {
     /// Calls come one at a time, so a new one means that the session has recorded this result.
     finished: Option<(u64, CellResult)>,
     last_call: u64,
+    last_finished_call: u64,
     /// The loss of a process or of variables that no result has told of yet.
     loss: Option<Loss>,
     /// How the last process went, unless another has started since.
     departure: Option<Departure>,
-    /// When variables were last saved. Every new process starts from those.
-    saved_ms: Option<u64>,
+    /// Every new process starts from these variables.
+    saved: Option<Saved>,
     asks: Asks,
     sandbox: Option<Confinement>,
 }
@@ -54,6 +57,8 @@ struct Process {
     pid: Option<u32>,
     last_used_ms: u64,
     release: Option<Release>,
+    /// The event that asked it to save and go on.
+    saving: Option<u64>,
     stop: Option<Stop>,
     /// How it ended. It stays here until its keeper has been reaped.
     ended: Option<String>,
@@ -105,6 +110,15 @@ pub enum Command {
     },
     /// Ends a process that has another sandbox.
     Confine(Option<Confinement>),
+    /// Saves the variables, if they are those of the point before that call, and are not saved yet.
+    SaveBefore {
+        call: u64,
+    },
+    Inherit {
+        call: u64,
+        sandbox: Option<Confinement>,
+        unsaved: String,
+    },
     /// Ends the process, having saved its variables if that can be done in time.
     Stop,
     /// Stops the process, or with none drops all that a later session of the same name must not hear of.
@@ -149,6 +163,11 @@ pub enum Report {
     Released {
         unsaved: String,
     },
+    /// The variables that were left out, or why none was saved.
+    Saved {
+        seq: u64,
+        outcome: Result<String, String>,
+    },
     /// The process ended with no cell begun, even if one had been sent.
     EndedIdle {
         how: String,
@@ -189,6 +208,9 @@ pub enum Job {
         occupancy: Occupancy,
     },
     Release {
+        seq: u64,
+    },
+    Save {
         seq: u64,
     },
     Stop(Stop),
@@ -246,6 +268,7 @@ impl Entity for Kernel {
                     was_passed_on: false,
                 });
                 (self.last_call, self.finished) = (id, None);
+                self.saved.iter_mut().for_each(|saved| _ = saved.next_call.get_or_insert(id));
                 self.change_process(|process| process.release = None);
             }
             Event::Starting { instance } => {
@@ -269,6 +292,7 @@ impl Entity for Kernel {
             Event::InterruptSent { call: _ } => self.change_call(|call| call.interrupt_seq = Some(seq)),
             Event::CellFinished { call, result } => {
                 (self.call, self.finished, self.loss) = (None, Some((call, result)), None);
+                self.last_finished_call = call;
                 self.change_process(|process| process.last_used_ms = time_ms);
             }
             Event::Releasing { reason: _ } => {
@@ -281,7 +305,7 @@ impl Entity for Kernel {
             }
             Event::Confined { sandbox } => {
                 // What a box has saved could run anything as it is loaded, and what was saved outside is not for a box.
-                if sandbox.is_some() != self.sandbox.is_some() && self.saved_ms.take().is_some() {
+                if sandbox.is_some() != self.sandbox.is_some() && self.saved.take().is_some() {
                     self.loss = Some(self.loss_because("has a new sandbox", seq));
                 }
                 self.sandbox = sandbox;
@@ -302,8 +326,20 @@ impl Entity for Kernel {
                         format!("The Python kernel was restarted. Its variables are kept, except: {unsaved}");
                     self.loss = Some(Loss { seq, text });
                 }
-                (self.saved_ms, self.departure) = (Some(time_ms), Some(Departure::Released));
+                self.note_saved(time_ms, unsaved);
+                self.departure = Some(Departure::Released);
                 self.change_process(|process| process.ended = Some("was released".into()));
+            }
+            Event::Saving => self.change_process(|process| process.saving = Some(seq)),
+            Event::Saved { unsaved } => {
+                self.note_saved(time_ms, unsaved);
+                self.change_process(|process| process.saving = None);
+            }
+            Event::SaveFailed { why: _ } => self.change_process(|process| process.saving = None),
+            Event::Inherited { call, sandbox, unsaved } => {
+                (self.last_finished_call, self.sandbox, self.departure) =
+                    (call, sandbox, Some(Departure::Released));
+                self.note_saved(time_ms, unsaved);
             }
             Event::Stopping { save } => {
                 self.change_process(|process| process.stop = Some(Stop { seq, save }))
@@ -399,6 +435,9 @@ impl Kernel {
     }
 
     fn activity(&self, process: &Process) -> (Occupancy, Option<Job>) {
+        if let Some(seq) = process.saving {
+            return (Occupancy::Working, Some(Job::Save { seq }));
+        }
         match (&self.call, &process.release) {
             (Some(Call { id, sent_seq: None, .. }), _) => {
                 (Occupancy::Working, Some(Job::Offer { call: *id }))
@@ -420,7 +459,7 @@ impl Kernel {
     }
 
     fn what_is_left(&self) -> String {
-        match self.saved_ms.map(crate::session::view::timestamp) {
+        match self.saved.as_ref().map(|saved| crate::session::view::timestamp(saved.time_ms)) {
             None => {
                 "Its variables, imports and definitions are gone; the next cell gets a new kernel.".into()
             }

@@ -77,7 +77,7 @@ impl Runner for KernelRunner {
             Job::Offer { call } => Box::pin(worker.offer(call)),
             Job::Send { sent_seq, interrupt_seq, .. } => {
                 let deliver = |id, line| ToKeeper::Deliver { id, floor: kernel.floor_for(sent_seq), line };
-                let saved = kernel.saved_ms.map(|_| services.home.variables_file(worker.owner()));
+                let saved = kernel.saved.as_ref().map(|_| services.home.variables_file(worker.owner()));
                 let messages = kernel.call.iter().flat_map(|call| {
                     let run = frames::run(
                         call.id,
@@ -93,6 +93,7 @@ impl Runner for KernelRunner {
             }
             Job::Occupy { pid, occupancy } => Box::pin(worker.occupy(pid, occupancy)),
             Job::Release { seq } => Box::pin(async move { worker.release(seq, false).await }),
+            Job::Save { seq } => Box::pin(worker.save(seq)),
             Job::Forward { .. } => Box::pin(
                 self.sessions
                     .clone()
@@ -245,6 +246,8 @@ impl Worker {
             Frame::Ready { protocol: ..=frames::VERSION, pid, python } => Report::Ready { pid, python },
             Frame::Ready { .. } => Report::Ended { how: "belongs to a newer build of relume".into() },
             Frame::Released { unsaved } => Report::Released { unsaved },
+            Frame::Saved(seq, unsaved) => Report::Saved { seq, outcome: Ok(unsaved) },
+            Frame::SaveFailed(seq, why) => Report::Saved { seq, outcome: Err(why) },
             Frame::ReleaseDeferred(why) => Report::ReleaseDeferred { why },
             Frame::Asking(word) => Report::Asking(word),
             Frame::EndedIdle(how) => Report::EndedIdle { how },
@@ -313,6 +316,14 @@ impl Worker {
 
     async fn release(&self, seq: u64, force: bool) -> Result<(), Error> {
         self.send(vec![ToKeeper::Deliver { id: seq, floor: 0, line: self.release_frame(force) }]).await
+    }
+
+    async fn save(self, seq: u64) -> Result<(), Error> {
+        let timeout = self.services.settings_or_default().kernel_save_timeout;
+        let line = frames::save(seq, &self.services.home.variables_file(self.owner()), timeout);
+        let sending = self.send(vec![ToKeeper::Deliver { id: seq, floor: 0, line }]);
+        tokio::time::timeout(timeout + STOP_MARGIN, sending).await.unwrap_or(Ok(()))?;
+        self.report(Report::Saved { seq, outcome: Err("the kernel did not answer".into()) }).await.map(drop)
     }
 
     fn release_frame(&self, force: bool) -> String {

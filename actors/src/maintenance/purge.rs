@@ -13,6 +13,7 @@ use crate::keeper::ignore_missing;
 use crate::kernel::{self, Kernel};
 use crate::mcp::{self, Redaction, Server};
 use crate::runtime::{Machine, id_in, stream_of};
+use crate::session::branches::Part;
 use crate::session::{self, Session};
 use crate::{Error, ErrorKind};
 
@@ -25,6 +26,8 @@ pub struct Purged {
     pub shared_blobs: usize,
     /// Names in use again. Blank events hold the places of the deleted ones, so the survivor keeps its numbers.
     pub reused_names: BTreeSet<String>,
+    /// Deleted sessions whose events are kept up to the point at which a surviving one was forked.
+    pub forked_from: BTreeSet<String>,
     /// Deletions that the daemon has not finished, and which are therefore left.
     pub unfinished: BTreeSet<String>,
     /// Journals that a salvage kept. They may hold the same bytes.
@@ -37,7 +40,7 @@ pub async fn purge(home: &Path, progress: Progress<'_>) -> Result<Purged, Error>
     let mut rewrite = Rewrite::begin(&home.journal(), &draft)?;
     let old = copy_of(&home.0)?;
     let mut purged = Purged::default();
-    let Survey { dead_through, living, disposed_at, unused_servers } =
+    let Survey { dead_through, living, disposed_at, unused_servers, ancestry, workspaces } =
         survey(&old, &mut purged, &mut |done, total| progress(done, 2 * total))?;
 
     let (mut dead_blobs, mut living_blobs) = (HashSet::<BlobId>::new(), HashSet::new());
@@ -46,6 +49,7 @@ pub async fn purge(home: &Path, progress: Progress<'_>) -> Result<Purged, Error>
         let record = record?;
         let (id, mut event) = (record.stream.split_once('/').unwrap_or_default().1, AnyEvent::of(&record)?);
         let blobs = event.payload()?.blobs().into_iter().chain(event.images());
+        let shared = || ancestry.get(&record.stream).into_iter().flatten();
         if let AnyEvent::Server(own) = &mut event {
             let is_dead =
                 |caller: &str| disposed_at.get(caller).is_some_and(|&position| record.position < position);
@@ -66,13 +70,17 @@ pub async fn purge(home: &Path, progress: Progress<'_>) -> Result<Purged, Error>
         {
             living_blobs.extend(blobs);
             purged.events_kept += 1;
+        } else if shared().any(|part| (part.first..=part.through).contains(&record.seq)) {
+            living_blobs.extend(blobs);
+            purged.events_kept += 1;
+            purged.forked_from.insert(id.to_owned());
         } else {
             dead_blobs.extend(blobs);
             purged.events_removed += u64::from(!is_blank(&event));
-            if !living.contains(id) {
+            if !living.contains(id) && shared().all(|part| record.seq > part.through + 1) {
                 continue;
             }
-            purged.reused_names.insert(id.to_owned());
+            purged.reused_names.extend(living.get(id).cloned());
             event = match event {
                 AnyEvent::Session(_) => AnyEvent::Session(session::Event::Purged),
                 AnyEvent::Kernel(_) | AnyEvent::Server(_) | AnyEvent::Gateway(_) => {
@@ -104,6 +112,13 @@ pub async fn purge(home: &Path, progress: Progress<'_>) -> Result<Purged, Error>
         .iter()
         .try_for_each(|id| ignore_missing(std::fs::remove_file(home.server_log(id))))
         .map_err(unremovable)?;
+    let in_use: HashSet<_> =
+        workspaces.iter().map(|workspace| home.checkpoints_folder(workspace.as_ref())).collect();
+    let stores = names_in(&home.all_checkpoints()).map(|name| home.all_checkpoints().join(name));
+    stores
+        .filter(|store| !in_use.contains(store))
+        .try_for_each(std::fs::remove_dir_all)
+        .map_err(unremovable)?;
     rewrite.commit().await?;
     std::fs::remove_dir_all(draft).map_err(unremovable)?;
     Ok(purged)
@@ -117,11 +132,16 @@ struct Survey {
     disposed_at: HashMap<String, u64>,
     /// Servers that only deleted sessions had, and that have no process.
     unused_servers: HashSet<String>,
+    /// By stream, the events that surviving forks begin with.
+    ancestry: HashMap<String, Vec<Part>>,
+    /// Those of the surviving sessions.
+    workspaces: Vec<String>,
 }
 
 fn survey(journal: &Journal, purged: &mut Purged, progress: Progress<'_>) -> Result<Survey, Error> {
-    let (mut dead_through, mut living, mut kernel_heads) = (HashMap::new(), HashSet::new(), HashMap::new());
+    let (mut dead_through, mut kernel_heads) = (HashMap::new(), HashMap::new());
     let (mut disposed_at, mut joins) = (HashMap::new(), HashMap::<String, Vec<(String, u64)>>::new());
+    let mut origins = HashMap::new();
     for record in records(journal, progress) {
         let record = record?;
         if let Some(server) = id_in::<Server>(&record.stream) {
@@ -135,7 +155,14 @@ fn survey(journal: &Journal, purged: &mut Purged, progress: Progress<'_>) -> Res
             continue;
         };
         match record.decode()? {
-            session::Event::Created { .. } => _ = living.insert(id),
+            session::Event::Created { workspace } => _ = origins.insert(id, (workspace, Vec::new())),
+            session::Event::Born(birth) => _ = origins.insert(id, (birth.workspace, Vec::new())),
+            session::Event::Forked(fork) => _ = origins.insert(id, (fork.workspace, fork.ancestry)),
+            // An earlier purge may have kept its start for a fork.
+            session::Event::Purged => {
+                dead_through.insert(record.stream, record.seq);
+                origins.remove(&id);
+            }
             session::Event::Deleted => _ = purged.unfinished.insert(id),
             // By then its kernel is forgotten, so all of that stream so far is the deleted session's too.
             session::Event::Disposed => {
@@ -144,7 +171,7 @@ fn survey(journal: &Journal, purged: &mut Purged, progress: Progress<'_>) -> Res
                 dead_through.insert(record.stream, record.seq);
                 purged.sessions += 1;
                 purged.unfinished.remove(&id);
-                living.remove(&id);
+                origins.remove(&id);
                 disposed_at.insert(id, record.position);
             }
             _ => {}
@@ -164,7 +191,15 @@ fn survey(journal: &Journal, purged: &mut Purged, progress: Progress<'_>) -> Res
             unused_servers.insert(id);
         }
     }
-    Ok(Survey { dead_through, living, disposed_at, unused_servers })
+    let (living, mut ancestry, mut workspaces) =
+        (origins.keys().cloned().collect(), HashMap::<_, Vec<_>>::new(), Vec::new());
+    for (workspace, parts) in origins.into_values() {
+        workspaces.push(workspace);
+        parts
+            .into_iter()
+            .for_each(|part| ancestry.entry(stream_of::<Session>(&part.session)).or_default().push(part));
+    }
+    Ok(Survey { dead_through, living, disposed_at, unused_servers, ancestry, workspaces })
 }
 
 fn is_blank(event: &AnyEvent) -> bool {

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use super::{Outcome, rpc};
 use crate::model::text_at;
 
-const MOST_IMAGES: usize = 8;
+pub const MOST_IMAGES: usize = 8;
 /// Five megabytes in base64, the smallest limit among the providers.
-const MAX_IMAGE_BYTES: usize = 3_750_000;
+pub const MAX_IMAGE_BYTES: usize = 3_750_000;
 const ERROR_CHARACTERS: usize = 300;
 /// The toolbox says here how a command ended, which its first line does not.
 const ERROR_KEY: &str = "relume/ending";
@@ -133,7 +133,7 @@ fn repeats(structured: &Value, text: &str) -> bool {
     sole.is_some_and(|sole| sole == text) || rpc::value(text) == *structured
 }
 
-fn image_type(bytes: &[u8]) -> Option<&'static str> {
+pub fn image_type(bytes: &[u8]) -> Option<&'static str> {
     Some(match bytes {
         [0x89, b'P', b'N', b'G', ..] => "image/png",
         [0xFF, 0xD8, 0xFF, ..] => "image/jpeg",

@@ -69,7 +69,7 @@ pub async fn complete(
         identity.sandbox.is_none().then(|| kernel::find_python(&settings, workspace, &environment).ok());
     launch.environment = kernel::variables(&settings, python.flatten().as_deref(), workspace, &environment);
     if let Some(toolbox) =
-        services.toolbox.as_ref().filter(|_| !services.environments.borrow().contains_key(owner.session))
+        services.toolbox.as_ref().filter(|_| services.environments_of(&[owner.session.into()]).len() == 1)
     {
         toolbox.stand_ins().insert(owner.session.to_owned(), id.to_owned());
     }

@@ -16,6 +16,9 @@ pub fn encode(context: &Context, transcript: &[Item]) -> String {
     if let Some(tokens) = model.max_output_tokens {
         body.raw(&format!(r#","max_tokens":{tokens}"#));
     }
+    if let Some(effort) = context.effort {
+        body.raw(r#","reasoning_effort":"#).raw(&effort.json());
+    }
     // Other models cache unasked, and strict servers refuse fields that they do not know.
     if model.provider == "openrouter" && model.name.starts_with("anthropic/") {
         body.raw(r#","cache_control":{"type":"ephemeral"}"#);
@@ -39,7 +42,10 @@ fn encode_run(body: &mut Body, context: &Context, run: &[Item]) {
     let (mut said, mut shown) = (Vec::new(), Vec::new());
     for item in run {
         match item {
-            Item::User(text) => said.push(text.as_str()),
+            Item::User { text, images } => {
+                said.push(text.as_str());
+                shown.extend(images);
+            }
             Item::Assistant { text, calls, native } => match Native::json_for(native, &context.model) {
                 Some(message) => _ = body.element(message),
                 None => encode_assistant(body, text, calls),
@@ -51,13 +57,13 @@ fn encode_run(body: &mut Body, context: &Context, run: &[Item]) {
             }
         }
     }
-    if !said.is_empty() {
+    if !said.is_empty() && shown.is_empty() {
         body.element(r#"{"role":"user","content":"#).string(&said.join("\n\n")).raw("}");
     }
     if !shown.is_empty() {
-        body.element(
-            r#"{"role":"user","content":[{"type":"text","text":"The images of the tool results above:"}"#,
-        );
+        let text =
+            if said.is_empty() { "The images of the tool results above:".into() } else { said.join("\n\n") };
+        body.element(r#"{"role":"user","content":[{"type":"text","text":"#).string(&text).raw("}");
         for image in shown {
             body.element(r#"{"type":"image_url","image_url":{"url":"#).data_url(image).raw("}}");
         }

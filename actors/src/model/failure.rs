@@ -5,6 +5,20 @@ use serde_json::Value;
 use super::json;
 
 const MESSAGE_CHARACTERS: usize = 600;
+/// How OpenAI, Anthropic, llama.cpp, vLLM, Gemini and others say that the context window is full.
+const OVERFLOW: [&str; 11] = [
+    "context_length",
+    "context length",
+    "context window",
+    "context_window",
+    "context size",
+    "context_size",
+    "context limit",
+    "prompt is too long",
+    "prompt too long",
+    "input is too long",
+    "input token count",
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
@@ -25,6 +39,8 @@ pub enum FailureKind {
     ReasoningRefused,
     /// The request may work without its images.
     ImagesRefused,
+    /// The request is larger than the context window.
+    Overflow,
     Permanent,
 }
 
@@ -73,6 +89,7 @@ fn kind_of(status: u16, body: &str, retry_after_ms: Option<u64>) -> FailureKind 
     match status {
         401 | 403 => FailureKind::KeyRefused,
         _ if mentions(&["insufficient_quota"]) => FailureKind::Permanent,
+        400 | 413 | 422 | 500 if mentions(&OVERFLOW) => FailureKind::Overflow,
         400 | 404 | 422 if mentions(&["encrypted", "signature", "id 'rs_"]) => FailureKind::ReasoningRefused,
         // llama.cpp's answer when its model has no vision.
         500 if mentions(&["image input is not supported"]) => FailureKind::ImagesRefused,

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::body::Body;
 use super::decoder::CallIds;
-use super::{Chunk, Context, Failure, FailureKind, Item, Native, Reply, ToolCall, Usage};
+use super::{Chunk, Context, Effort, Failure, FailureKind, Item, Native, Reply, ToolCall, Usage};
 use crate::ToolDefinition;
 
 /// A model that the host supplies. A closure from request to reply is one, which makes a scripted model for tests.
@@ -39,6 +39,8 @@ impl<F: Fn(&ModelRequest) -> ModelReply + Send + Sync + 'static> ModelProvider f
 pub struct ModelRequest {
     /// The model's name, without its provider's.
     pub model: String,
+    /// How hard it is to reason, if the settings say.
+    pub effort: Option<Effort>,
     /// The system prompt.
     pub instructions: String,
     /// What it may call.
@@ -57,6 +59,8 @@ pub enum Message {
     User {
         /// What was said.
         text: String,
+        /// Images, as `data:` URLs.
+        images: Vec<String>,
     },
     /// An earlier reply. Its calls follow it.
     #[non_exhaustive]
@@ -146,6 +150,11 @@ impl ModelError {
         Self(Failure::transient(message))
     }
 
+    /// The request is more than the model can take, so the conversation is summarised.
+    pub fn too_long(message: impl Into<String>) -> Self {
+        Self(Failure::new(FailureKind::Overflow, message))
+    }
+
     /// The turn fails.
     pub fn permanent(message: impl Into<String>) -> Self {
         Self(Failure::new(FailureKind::Permanent, message))
@@ -210,14 +219,18 @@ pub fn encode(context: &Context, transcript: &[Item]) -> String {
         .string(&context.model.name)
         .raw(r#","instructions":"#)
         .string(&context.instructions);
-    body.raw(r#","tools":["#);
+    body.raw(r#","effort":"#).raw(&context.effort.map_or("null".into(), Effort::json)).raw(r#","tools":["#);
     for tool in &context.tools {
         body.element("{").tool(tool, "schema").raw("}");
     }
     body.raw(r#"],"messages":["#);
     for item in transcript {
         match item {
-            Item::User(text) => _ = body.element(r#"{"role":"user","text":"#).string(text).raw("}"),
+            Item::User { text, images } => {
+                body.element(r#"{"role":"user","text":"#).string(text).raw(r#","images":["#);
+                images.iter().for_each(|image| _ = body.element("").data_url(image));
+                body.raw("]}");
+            }
             Item::Assistant { text, calls, native } => {
                 let opaque = Native::json_for(native, &context.model).unwrap_or("null");
                 body.element(r#"{"role":"assistant","text":"#)

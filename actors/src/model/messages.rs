@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::body::Body;
 use super::decoder::{CallIds, Chunk, Dialect, MAX_PARTS, Step, check_count};
 use super::json::{append_at, arguments_object, comma_separated, count_at, sound_name, text_at};
-use super::{Context, Failure, Image, Item, Native, Reply, ToolCall, Usage};
+use super::{Context, Effort, Failure, Image, Item, Native, Reply, ToolCall, Usage};
 
 /// The protocol demands a limit.
 const DEFAULT_MAX_TOKENS: u64 = 32_000;
@@ -17,6 +17,16 @@ pub fn encode(context: &Context, transcript: &[Item]) -> String {
     let max_tokens = context.model.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS);
     let mut body = Body::default();
     body.raw(r#"{"model":"#).string(&context.model.name);
+    match context.effort {
+        None => {}
+        Some(Effort::None) => _ = body.raw(r#","thinking":{"type":"disabled"}"#),
+        Some(effort) => {
+            let effort = if effort == Effort::Minimal { Effort::Low } else { effort };
+            body.raw(r#","thinking":{"type":"adaptive"},"output_config":{"effort":"#)
+                .raw(&effort.json())
+                .raw("}");
+        }
+    }
     body.raw(&format!(r#","stream":true,"max_tokens":{max_tokens},"tools":["#));
     for tool in &context.tools {
         body.element("{").tool(tool, "input_schema").raw("}");
@@ -47,7 +57,7 @@ pub fn encode(context: &Context, transcript: &[Item]) -> String {
 
 fn encode_blocks(body: &mut Body, context: &Context, item: &Item) {
     match item {
-        Item::User(text) => encode_text(body, text),
+        Item::User { text, images } => encode_content(body, text, images),
         Item::Assistant { text, calls, native } => match Native::json_for(native, &context.model) {
             Some(blocks) => _ = body.element(blocks),
             None => {
@@ -76,12 +86,16 @@ fn encode_result(body: &mut Body, text: &str, images: &[Image]) {
         body.string(text);
         return;
     }
-    encode_text(body.raw("["), text);
+    encode_content(body.raw("["), text, images);
+    body.raw("]");
+}
+
+fn encode_content(body: &mut Body, text: &str, images: &[Image]) {
+    encode_text(body, text);
     for image in images {
         body.element(r#"{"type":"image","source":{"type":"base64","media_type":"#).string(&image.media_type);
         body.raw(r#","data":"#).base64(image).raw("}}");
     }
-    body.raw("]");
 }
 
 /// A blank text block is refused.

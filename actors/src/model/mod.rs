@@ -21,7 +21,7 @@ pub use delta::Delta;
 pub use failure::{Failure, FailureKind};
 pub use host::{HostProvider, Message, ModelError, ModelProvider, ModelReply, ModelRequest};
 pub use json::{arguments_object, parse as parse_json, sound_arguments, sound_name, text_at};
-pub use transcript::{Context, Image, Item, Model, Native, Protocol, Reply, Tool, ToolCall, Usage};
+pub use transcript::{Context, Effort, Image, Item, Model, Native, Protocol, Reply, Tool, ToolCall, Usage};
 
 /// Recorded with each request. Raise it with any change to the bytes that an encoder makes.
 pub const ENCODER_VERSION: u32 = 1;

@@ -17,6 +17,9 @@ pub fn encode(context: &Context, transcript: &[Item]) -> String {
     if !WITHOUT_REASONING.iter().any(|family| context.model.name.starts_with(family)) {
         body.raw(r#","include":["reasoning.encrypted_content"]"#);
     }
+    if let Some(effort) = context.effort {
+        body.raw(r#","reasoning":{"effort":"#).raw(&effort.json()).raw("}");
+    }
     if let Some(tokens) = context.model.max_output_tokens {
         body.raw(&format!(r#","max_output_tokens":{tokens}"#));
     }
@@ -28,7 +31,9 @@ pub fn encode(context: &Context, transcript: &[Item]) -> String {
     body.raw(r#"],"input":["#);
     for item in transcript {
         match item {
-            Item::User(text) => _ = body.element(r#"{"role":"user","content":"#).string(text).raw("}"),
+            Item::User { text, images } => {
+                encode_content(body.element(r#"{"role":"user","content":"#), text, images)
+            }
             Item::Assistant { text, calls, native } => match Native::json_for(native, &context.model) {
                 Some(items) => _ = body.element(items),
                 None => encode_assistant(&mut body, text, calls),
@@ -57,6 +62,11 @@ fn encode_assistant(body: &mut Body, text: &str, calls: &[ToolCall]) {
 
 fn encode_result(body: &mut Body, call_id: &str, text: &str, images: &[Image]) {
     body.element(r#"{"type":"function_call_output","call_id":"#).string(call_id).raw(r#","output":"#);
+    encode_content(body, text, images);
+}
+
+/// The last field of an item.
+fn encode_content(body: &mut Body, text: &str, images: &[Image]) {
     if images.is_empty() {
         body.string(text);
     } else {

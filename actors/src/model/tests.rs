@@ -48,10 +48,15 @@ fn calls_of(reply: &Reply) -> Value {
 }
 
 fn context(protocol: Protocol) -> Context {
-    let model =
-        Model { provider: "p".into(), name: "m".into(), protocol: Some(protocol), max_output_tokens: None };
+    let model = Model {
+        provider: "p".into(),
+        name: "m".into(),
+        protocol: Some(protocol),
+        max_output_tokens: None,
+        window_tokens: 128_000,
+    };
     let tools = vec![Tool { name: "t".into(), description: "d".into(), schema: "{}".into() }];
-    Context { model, instructions: "i".into(), tools, cache_key: "k".into() }
+    Context { model, instructions: "i".into(), tools, cache_key: "k".into(), effort: None }
 }
 
 fn exchange(text: &str, calls: usize) -> Vec<Item> {
@@ -68,7 +73,7 @@ fn exchange(text: &str, calls: usize) -> Vec<Item> {
     };
     let assistant =
         Item::Assistant { text: text.into(), calls: (0..calls).map(call).collect(), native: None };
-    [Item::User(text.into()), assistant].into_iter().chain((0..calls).map(result)).collect()
+    [Item::user(text), assistant].into_iter().chain((0..calls).map(result)).collect()
 }
 
 #[test]
@@ -268,7 +273,7 @@ proptest! {
 
     #[test]
     fn encoding_only_the_end_gives_the_same_request(calls in prop::collection::vec(0..12_usize, 1..6)) {
-        let transcript: Vec<_> = calls.iter().flat_map(|&calls| exchange("é", calls)).chain([Item::User("x".into())]).collect();
+        let transcript: Vec<_> = calls.iter().flat_map(|&calls| exchange("é", calls)).chain([Item::user("x")]).collect();
         let ends: Vec<_> = (1..=transcript.len()).filter(|&end| !matches!(transcript[end - 1], Item::Assistant { .. })).collect();
         for context in PROTOCOLS.map(context) {
             for (&old, &new) in ends.iter().zip(ends.iter().skip(1).step_by(3)) {

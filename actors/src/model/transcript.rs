@@ -24,6 +24,29 @@ pub struct Context {
     pub tools: Vec<Tool>,
     /// Tells the provider which requests share a prefix.
     pub cache_key: String,
+    pub effort: Option<Effort>,
+}
+
+/// How hard a model is to reason. Each model knows only some of these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Effort {
+    None,
+    Minimal,
+    Low,
+    Medium,
+    High,
+    Xhigh,
+    Max,
+}
+
+impl Effort {
+    pub(super) fn json(self) -> String {
+        serde_json::json!(self).to_string()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +56,7 @@ pub struct Model {
     /// `None` for a provider that is the host's own code.
     pub protocol: Option<Protocol>,
     pub max_output_tokens: Option<u64>,
+    pub window_tokens: u64,
 }
 
 impl Model {
@@ -51,7 +75,10 @@ pub struct Tool {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Item {
-    User(String),
+    User {
+        text: String,
+        images: Vec<Image>,
+    },
     /// The calls' arguments are always a JSON object here.
     Assistant {
         text: String,
@@ -64,6 +91,19 @@ pub enum Item {
         images: Vec<Image>,
         is_error: bool,
     },
+}
+
+impl Item {
+    pub fn user(text: impl Into<String>) -> Self {
+        Self::User { text: text.into(), images: Vec::new() }
+    }
+
+    pub fn images(&self) -> &[Image] {
+        match self {
+            Self::User { images, .. } | Self::ToolResult { images, .. } => images,
+            Self::Assistant { .. } => &[],
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 use relume_journal::{Append, Journal, Payload, Record};
 
 use super::snapshot::EVENT_OVERHEAD_BYTES;
-use super::{Entity, Stamp, index};
+use super::{Entity, Stamp, id_in, index};
 use crate::Error;
 
 const FOLD_PAGE_RECORDS: usize = 1024;
@@ -37,7 +37,9 @@ impl<E: Entity> Machine<E> {
                 return Ok(self);
             }
             for record in page {
-                let event = record.decode()?;
+                let mut event = record.decode()?;
+                self.bytes_since_snapshot +=
+                    self.state.recall(&mut event, journal, id_in::<E>(stream).unwrap_or(stream))?;
                 inspect(&self, &record, &event)?;
                 self.apply(event, record.time_ms, record.payload.len());
             }

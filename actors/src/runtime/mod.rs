@@ -16,6 +16,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use relume_journal::Journal;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +47,12 @@ pub trait Entity: Default + PartialEq + Serialize + DeserializeOwned + Send + Sy
     fn follow_on(&self, now_ms: u64) -> Vec<Self::Event>;
 
     fn apply(&mut self, event: Self::Event, stamp: Stamp);
+
+    /// Fills in what a stored event refers to and does not copy, from earlier events alone. Returns how many bytes
+    /// of them it read. A new event is whole already.
+    fn recall(&self, _event: &mut Self::Event, _journal: &Journal, _id: &str) -> Result<usize, Error> {
+        Ok(0)
+    }
 
     /// What should be in progress now.
     fn pending(&self) -> Vec<Self::Work>;

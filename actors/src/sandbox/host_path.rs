@@ -50,6 +50,9 @@ impl HostPath {
         if let Some(objection) = private.objection_to(&real) {
             return Err(problem(&format!("{objection}; name the server's own folder")));
         }
+        if private.credentials.contains(&real) {
+            return Err(problem("holds credentials; name the server's own folder"));
+        }
         // A boxed session may have made that link.
         if spelled.starts_with(workspace) && !real.starts_with(workspace) {
             return Err(problem("is a link that leads out of the workspace; name its target"));
@@ -57,7 +60,7 @@ impl HostPath {
         Ok(Self { spelled, real })
     }
 
-    /// From the first of the arguments, the command and the working folder that gives one.
+    /// From the first of the command, the arguments and the working folder that gives one.
     pub fn infer(
         program: &Path,
         arguments: &[String],
@@ -78,7 +81,8 @@ impl HostPath {
             above.into_iter().find(|folder| has_manifest(&folder.real)).or_else(|| allowed(file.parent()?))
         };
         let given_by = |path: &Path| match venv_of(path) {
-            Some(venv) => allowed(venv.parent()?).filter(|project| has_manifest(&project.real)),
+            Some(venv) => allowed(venv.parent()?)
+                .filter(|project| MANIFESTS[..2].iter().any(|name| project.real.join(name).is_file())),
             None if path.is_dir() => allowed(path),
             None if path.is_file()
                 && installation_of(path, &private.homes).is_none()
@@ -88,7 +92,12 @@ impl HostPath {
             }
             None => None,
         };
-        let paths = arguments.iter().map(|word| split_option(word).1).chain([program]);
+        // An interpreter's own project counts last, and any other program's first.
+        let first = Some(program).filter(|program| {
+            !program.file_name().is_some_and(|name| name.to_string_lossy().starts_with("python"))
+        });
+        let paths =
+            first.into_iter().chain(arguments.iter().map(|word| split_option(word).1)).chain([program]);
         paths
             .filter(|path| path.is_absolute())
             .find_map(|path| given_by(&normal(path)))

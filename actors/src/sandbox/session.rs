@@ -1,18 +1,15 @@
-//! The box of a session's kernel and toolbox: the host as it is, read-only and less what is private.
+//! The start of a session's kernel or toolbox in a box.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt};
+use std::fs;
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt};
 use std::path::{Path, PathBuf};
 
 use super::backend::Backend;
-use super::credentials::{Private, resolved, suggests_credential};
-use super::host_path::normal;
-use super::layout::{Cover, Layout, Mount};
+use super::credentials::{resolved, suggests_credential};
+use super::layout::{Cover, Mount};
 use super::plan::{Plan, Purpose};
-use super::{Confinement, OWN_FOLDER, TEMP};
+use super::{Confinement, OWN_FOLDER, Sight, TEMP};
 use crate::Environment;
 use crate::home::Owner;
 use crate::keeper::Launch;
@@ -20,8 +17,6 @@ use crate::services::Services;
 
 /// Finds the interpreter from inside, and becomes the kernel or the toolbox.
 const ENTER: &str = include_str!("enter.sh");
-/// Where NixOS has its programs.
-const SHOWN_IN_RUN: [&str; 2] = ["/run/current-system", "/run/opengl-driver"];
 const MOST_SOCKETS: usize = 200;
 /// A variable, the folder in the home that it stands for, and whether what is there is worth more than writing
 /// while there is no network.
@@ -43,9 +38,7 @@ pub struct SessionBox<'a> {
     owner: Owner<'a>,
     workspace: &'a Path,
     environment: Environment,
-    private: Private,
-    /// The workspace first.
-    writable: Vec<PathBuf>,
+    sight: Sight,
     backend: Backend,
 }
 
@@ -59,18 +52,10 @@ impl<'a> SessionBox<'a> {
     ) -> Result<Self, String> {
         let refusal = |why: String| format!("the sandbox cannot be made, and nothing runs without it: {why}");
         let environment = services.environment_of(session);
-        let private = Private::of(services, &environment);
+        let sight = Sight::of(services, terms, session, workspace);
+        let Sight { private, writable, .. } = &sight;
         if resolved(workspace) != workspace {
             return Err(refusal(format!("the workspace {} has become a link", workspace.display())));
-        }
-        let mut writable = vec![workspace.to_owned()];
-        let mut named: Vec<_> = terms.write.iter().map(|path| absolute(path, workspace, &private)).collect();
-        named.sort();
-        for path in &named {
-            // A link there would be the box's own choice.
-            if !writable.iter().chain(&named).any(|own| path != own && path.starts_with(own)) {
-                writable.extend(path.canonicalize());
-            }
         }
         if let Some((path, why)) = writable.iter().find_map(|path| Some((path, private.objection_to(path)?)))
         {
@@ -79,10 +64,10 @@ impl<'a> SessionBox<'a> {
                 path.display()
             )));
         }
-        let backend = Backend::find(false, &environment, &writable).map_err(refusal)?;
+        let backend = Backend::find(false, &environment, writable).map_err(refusal)?;
         backend.check(&services.probed).await.map_err(refusal)?;
         let owner = Owner { session, boxed_in: Some(workspace) };
-        Ok(Self { services, terms, owner, workspace, environment, private, writable, backend })
+        Ok(Self { services, terms, owner, workspace, environment, sight, backend })
     }
 
     /// The kernel's launch. `python` is the one in the settings, and `inner.program` is not used.
@@ -94,21 +79,9 @@ impl<'a> SessionBox<'a> {
         self.launch(python, Some(inner.program.clone()), inner)
     }
 
-    /// Opens a regular file, if the box could. What is checked is what was opened, so no link can change in between.
-    pub fn open(&self, path: &Path) -> io::Result<Option<File>> {
-        #[cfg(target_os = "linux")]
-        let flags = libc::O_PATH;
-        #[cfg(not(target_os = "linux"))]
-        let flags = libc::O_NONBLOCK;
-        let Ok(found) = File::options().read(true).custom_flags(flags).open(path) else { return Ok(None) };
-        let handle = format!("/proc/self/fd/{}", found.as_raw_fd());
-        let is_allowed = found.metadata()?.is_file() && self.view().shows(&fs::read_link(&handle)?);
-        is_allowed.then(|| File::open(&handle)).transpose()
-    }
-
     /// For the model.
     pub fn description(&self) -> String {
-        let writable: Vec<_> = self.writable.iter().map(|path| path.display().to_string()).collect();
+        let writable: Vec<_> = self.sight.writable.iter().map(|path| path.display().to_string()).collect();
         let network = if self.terms.network {
             "They have the network."
         } else {
@@ -129,7 +102,7 @@ impl<'a> SessionBox<'a> {
         toolbox: Option<PathBuf>,
         mut inner: Launch,
     ) -> Result<Launch, String> {
-        let (home, mut layout) = (&self.services.home, self.view());
+        let (home, mut layout) = (&self.services.home, self.sight.layout());
         let (output, variables, temp) =
             (home.output_folder(self.owner), home.variables_folder(self.owner), home.temp_folder(self.owner));
         for (at, folder) in [(&*output, &output), (&*variables, &variables), (Path::new(TEMP), &temp)] {
@@ -137,8 +110,9 @@ impl<'a> SessionBox<'a> {
             made.map_err(|error| format!("{}: {error}", folder.display()))?;
             layout.set(at, Mount::Writable(folder.clone()));
         }
-        self.writable.iter().for_each(|folder| layout.guard_git(folder));
-        for socket in listening_sockets().filter(|socket| !self.is_named(socket)).take(MOST_SOCKETS) {
+        layout.show(&home.0.join("skills"));
+        self.sight.writable.iter().for_each(|folder| layout.guard_git(folder));
+        for socket in listening_sockets().filter(|socket| !self.sight.is_named(socket)).take(MOST_SOCKETS) {
             layout.cover(Cover::Hide, &socket);
         }
         let is_passed =
@@ -164,46 +138,6 @@ impl<'a> SessionBox<'a> {
         Plan { backend: self.backend.clone(), purpose }.around(inner, self.services, &self.environment)
     }
 
-    fn view(&self) -> Layout {
-        let mut layout = Layout::default();
-        layout.set("/", Mount::ReadOnly("/".into()));
-        layout.set("/proc", Mount::Processes);
-        layout.set("/dev", Mount::Devices);
-        // These hold the sockets of programs that would act for the box.
-        layout.set("/run", Mount::Frame);
-        [TEMP, "/var/tmp"]
-            .into_iter()
-            .filter(|at| Path::new(at).is_dir())
-            .for_each(|at| layout.set(at, Mount::Scratch));
-        SHOWN_IN_RUN.iter().for_each(|path| layout.show(path.as_ref()));
-        layout.show(&resolved("/etc/resolv.conf".as_ref()));
-        self.private
-            .homes
-            .iter()
-            .filter(|home| !layout.0.contains_key(*home))
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|home| layout.show(home));
-        self.readable().for_each(|path| layout.set(&path, Mount::ReadOnly(path.clone())));
-        self.writable.iter().for_each(|path| layout.set(path, Mount::Writable(path.clone())));
-        let named =
-            self.terms.hide.iter().map(|path| resolved(&absolute(path, self.workspace, &self.private)));
-        self.private.all().cloned().chain(named).for_each(|path| layout.cover(Cover::Hide, &path));
-        layout
-    }
-
-    fn readable(&self) -> impl Iterator<Item = PathBuf> {
-        let named = self.terms.read.iter().map(|path| absolute(path, self.workspace, &self.private));
-        let outside = named.filter(|path| !self.writable.iter().any(|own| path.starts_with(own)));
-        outside
-            .filter_map(|path| path.canonicalize().ok())
-            .filter(|path| !self.private.own_homes.contains(path))
-    }
-
-    fn is_named(&self, path: &Path) -> bool {
-        self.writable.iter().cloned().chain(self.readable()).any(|own| path.starts_with(own))
-    }
-
     /// Tools that write in the home are sent to the temporary folder, unless the settings let them write there.
     fn caches(&self) -> impl Iterator<Item = (OsString, OsString)> {
         CACHES.into_iter().filter_map(|(name, folder, is_of_use_offline)| {
@@ -211,18 +145,13 @@ impl<'a> SessionBox<'a> {
                 .environment
                 .get(name)
                 .map(PathBuf::from)
-                .or_else(|| Some(self.private.homes.first()?.join(folder)));
-            let is_writable =
-                usual.is_some_and(|usual| self.writable.iter().any(|own| resolved(&usual).starts_with(own)));
+                .or_else(|| Some(self.sight.private.homes.first()?.join(folder)));
+            let is_writable = usual
+                .is_some_and(|usual| self.sight.writable.iter().any(|own| resolved(&usual).starts_with(own)));
             (!is_writable && (self.terms.network || !is_of_use_offline))
                 .then(|| (name.into(), Path::new(TEMP).join(".home").join(folder).into()))
         })
     }
-}
-
-fn absolute(path: &str, workspace: &Path, private: &Private) -> PathBuf {
-    let at_home = Path::new(path).strip_prefix("~").ok().zip(private.homes.first());
-    normal(&at_home.map_or_else(|| workspace.join(path), |(rest, home)| home.join(rest)))
 }
 
 /// A read-only mount does not keep a box from connecting to a socket on it.

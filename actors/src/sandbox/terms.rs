@@ -64,6 +64,8 @@ pub struct McpBox {
     pub pids_limit: Option<u64>,
     /// Whether it may write only its temporary folder, its home and a writable `host_path`.
     pub read_only_rootfs: Option<bool>,
+    /// Whether it comes from a stranger's file, and so may not be wider than the default.
+    pub may_only_narrow: bool,
 }
 
 /// A session's [`SandboxAccess`]. It is stored.
@@ -74,6 +76,8 @@ pub struct Confinement {
     pub read: Vec<String>,
     pub hide: Vec<String>,
     pub env: Vec<String>,
+    /// A box guards only the repository that it found, so a new one needs a new box.
+    pub has_repository: bool,
 }
 
 /// The part of an [`McpBox`] that holds no secret. It is stored.
@@ -105,9 +109,20 @@ pub struct Limit {
 }
 
 impl Sandbox {
-    pub(crate) fn with(self, access: &SandboxAccess) -> Option<Confinement> {
+    pub(crate) fn with(
+        self,
+        access: &SandboxAccess,
+        workspace: impl AsRef<std::path::Path>,
+    ) -> Option<Confinement> {
         let SandboxAccess { network, write, read, hide, env } = access.clone();
-        (self == Self::Workspace).then_some(Confinement { network, write, read, hide, env })
+        (self == Self::Workspace).then(|| Confinement {
+            network,
+            write,
+            read,
+            hide,
+            env,
+            has_repository: workspace.as_ref().join(".git").exists(),
+        })
     }
 }
 
@@ -116,9 +131,14 @@ impl McpBox {
     pub(crate) fn settle(own: Option<Self>, default: Option<&Self>) -> Option<Self> {
         let default = default.filter(|default| !default.is_off).cloned();
         let own = own.or_else(|| default.clone()).filter(|own| !own.is_off)?;
+        let own = match &default {
+            Some(default) if own.may_only_narrow => own.within(default),
+            Some(_) | None => own,
+        };
         let default = default.unwrap_or_default();
         Some(Self {
             is_off: false,
+            may_only_narrow: false,
             image: own.image.or(default.image),
             network: own.network.or(default.network),
             host_path: own.host_path.or(default.host_path),
@@ -130,6 +150,20 @@ impl McpBox {
             pids_limit: own.pids_limit.or(default.pids_limit),
             read_only_rootfs: own.read_only_rootfs.or(default.read_only_rootfs),
         })
+    }
+
+    /// Leaves open whatever would be wider.
+    fn within(self, default: &Self) -> Self {
+        Self {
+            image: self.image.filter(|_| default.image.is_none()),
+            network: self.network.filter(|is_on| !is_on),
+            is_host_path_writable: self.is_host_path_writable.filter(|is_writable| !is_writable),
+            read_only_rootfs: self.read_only_rootfs.filter(|is_read_only| *is_read_only),
+            cpus: self.cpus.filter(|own| default.cpus.is_none_or(|most| *own < most)),
+            memory_mb: self.memory_mb.filter(|own| default.memory_mb.is_none_or(|most| *own < most)),
+            pids_limit: self.pids_limit.filter(|own| default.pids_limit.is_none_or(|most| *own < most)),
+            ..self
+        }
     }
 
     #[doc(hidden)]

@@ -5,10 +5,17 @@ use std::sync::Arc;
 use relume_journal::BlobId;
 use serde::{Deserialize, Serialize};
 
+use super::agents::{Birth, Ceiling, Standing};
+use super::approvals::Place;
+use super::branches::{Fork, Recalled};
+use super::checkpoints::Side;
+use super::compaction::Cut;
 use super::servers::{Choice, Offer};
-use crate::Sandbox;
+use super::terms::{Choices, Findings, Terms};
+use crate::guidance::Nested;
 use crate::kernel::CellResult;
-use crate::model::{Context, Delta, ToolCall, Usage};
+use crate::model::{Context, Delta, Image, ToolCall, Usage};
+use crate::{Decision, When};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -16,12 +23,7 @@ pub enum Event {
     Created {
         workspace: String,
     },
-    Configured {
-        model: Option<String>,
-        approval: Option<Approval>,
-        sandbox: Option<Sandbox>,
-        mcp: bool,
-    },
+    Configured(Choices),
     InputAccepted {
         id: String,
         input: Input,
@@ -36,6 +38,7 @@ pub enum Event {
     UserSaid {
         input: String,
         text: String,
+        extras: Extras,
     },
     RequestRecorded {
         encoder: u32,
@@ -150,6 +153,129 @@ pub enum Event {
         input: String,
         text: String,
     },
+    TermsSet(Terms),
+    FilesRead(Findings),
+    InstructionsTold(Nested),
+    /// In these five, `call` is the number of a `ToolCalled` or an `ErrandAccepted`.
+    CallPlaced {
+        call: u64,
+        place: Place,
+    },
+    CallCleared {
+        call: u64,
+    },
+    CallRefused {
+        call: u64,
+        why: String,
+    },
+    ApprovalAsked {
+        call: u64,
+    },
+    ApprovalDecided {
+        call: u64,
+        tool: String,
+        decision: Decision,
+        reason: Option<String>,
+        client: Option<String>,
+    },
+    /// The user said "always" to a subagent's call.
+    ToolGranted {
+        tool: String,
+    },
+    PlanModeTold {
+        is_on: bool,
+    },
+    /// The next request asks for a summary. `error` is what was wrong with the last.
+    CompactionBegan {
+        cut: Cut,
+        refused_tokens: Option<u64>,
+        error: Option<String>,
+    },
+    /// The transcript's first `items` give way to the summary, and to the user's last message if that was among them.
+    Compacted {
+        summary: String,
+        items: usize,
+        said: Option<String>,
+        usage: Usage,
+    },
+    /// A stream's first event, as `Created` and `Born` are.
+    Forked(Fork),
+    /// The fork has its source's variables, or cannot have them.
+    Inherited,
+    /// `to` is a number in the history, and `files` the checkpoint that was restored.
+    Rewound {
+        to: u64,
+        files: Option<BlobId>,
+        text: String,
+        #[serde(skip)]
+        recalled: Recalled,
+    },
+    Checkpointed {
+        turn: u64,
+        side: Side,
+        files: Result<BlobId, String>,
+    },
+    /// Before a restore.
+    FilesSaved {
+        files: BlobId,
+    },
+    Scheduled {
+        id: String,
+        prompt: String,
+        when: When,
+        next_ms: u64,
+    },
+    /// With no `input`, the tick is skipped.
+    Ticked {
+        id: String,
+        next_ms: Option<u64>,
+        input: Option<String>,
+    },
+    Unscheduled {
+        id: String,
+    },
+    Born(Birth),
+    Bound(Ceiling),
+    StandingChanged(Standing),
+    ParentTold,
+    /// `mark` is a number in the parent's stream.
+    Cancelled {
+        mark: u64,
+    },
+    ChildSpawned {
+        errand: u64,
+        child: String,
+    },
+    /// `seq` is a number in the child's stream.
+    ChildHeard {
+        child: String,
+        seq: u64,
+        is_working: bool,
+        approvals: Option<String>,
+    },
+    ChildCancelled {
+        child: String,
+    },
+    ChildGone {
+        child: String,
+    },
+    /// As `UserSaid`, for mail.
+    MailRead {
+        input: String,
+        from: String,
+        text: String,
+    },
+}
+
+/// What was added to a message as it was submitted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Extras {
+    /// What the model gets in place of the text: a command's own, or the text with the files that it mentions.
+    pub expansion: Option<String>,
+    pub images: Vec<Image>,
+    pub mentioned_images: Vec<Image>,
+    /// The arguments of the call to an MCP server that gives the command's text.
+    pub prompt: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -158,6 +284,7 @@ pub enum Input {
     Message {
         text: String,
         steer: bool,
+        extras: Extras,
     },
     Cell {
         code: String,
@@ -173,22 +300,70 @@ pub enum Input {
         text: String,
         wakes: bool,
     },
+    /// From a parent or a child. It joins a turn as a notice does.
+    Mail {
+        from: String,
+        text: String,
+        wakes: bool,
+    },
+    /// A schedule's message.
+    Tick {
+        text: String,
+    },
+    Compact {
+        focus: Option<String>,
+    },
+    Rewind {
+        asked: Option<u64>,
+        to: u64,
+        files: bool,
+    },
+}
+
+impl Extras {
+    pub fn all_images(&self) -> impl Iterator<Item = &Image> {
+        self.images.iter().chain(&self.mentioned_images)
+    }
 }
 
 impl Input {
-    /// A cell or a call that the user typed.
+    /// A cell or a call that the user typed, or a rewind.
     pub fn needs_no_model(&self) -> bool {
-        matches!(self, Self::Cell { .. } | Self::Tool { .. })
+        matches!(self, Self::Cell { .. } | Self::Tool { .. } | Self::Rewind { .. })
     }
 
+    pub fn joins_a_turn(&self) -> bool {
+        matches!(self, Self::Message { steer: true, .. } | Self::Notice { .. } | Self::Mail { .. })
+    }
+
+    pub fn text(&self) -> &str {
+        match self {
+            Self::Message { text, .. }
+            | Self::Notice { text, .. }
+            | Self::Mail { text, .. }
+            | Self::Tick { text } => text,
+            Self::Cell { code: text, .. } | Self::Tool { arguments: text, .. } => text,
+            Self::Compact { focus } => focus.as_deref().unwrap_or_default(),
+            Self::Rewind { .. } => "",
+        }
+    }
+
+    /// Of what the sender gave, and not of what was found for it, which may have changed when it is sent again.
     pub fn digest(&self) -> BlobId {
-        let (head, text) = match self {
-            Self::Message { text, steer } => (format!("message {steer}"), text),
-            Self::Cell { code, timeout_ms } => (format!("cell {}", timeout_ms.unwrap_or_default()), code),
-            Self::Tool { name, arguments } => (format!("tool {name:?}"), arguments),
-            Self::Notice { text, .. } => ("notice".into(), text),
+        let head = match self {
+            Self::Message { steer, extras, .. } => extras
+                .images
+                .iter()
+                .fold(format!("message {steer}"), |head, image| format!("{head} {}", image.blob)),
+            Self::Cell { timeout_ms, .. } => format!("cell {}", timeout_ms.unwrap_or_default()),
+            Self::Tool { name, .. } => format!("tool {name:?}"),
+            Self::Notice { .. } | Self::Mail { .. } | Self::Tick { .. } => "notice".into(),
+            Self::Compact { .. } => "compact".into(),
+            Self::Rewind { asked, files, .. } => {
+                format!("rewind {} {files}", asked.map_or("last".into(), |seq| seq.to_string()))
+            }
         };
-        BlobId::of(format!("{head}\n{text}").as_bytes())
+        BlobId::of(format!("{head}\n{}", self.text()).as_bytes())
     }
 }
 
@@ -206,22 +381,10 @@ pub enum Outcome {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum FailureCode {
-    /// There is no model, key, Python or workspace to work with.
+    /// There is no model, key, Python, workspace or checkpoint to work with.
     Configuration,
     /// The provider refused, or could not be reached.
     Provider,
     /// The user's cell raised, timed out or lost its kernel, or the user's call to a tool failed.
     Cell,
-}
-
-/// Whether a model's tool calls need the user's consent. It is recorded, and does not yet hold any call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Approval {
-    /// Ask first.
-    Ask,
-    /// Never ask.
-    Auto,
 }

@@ -3,10 +3,14 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::branches::Timeline;
 use super::view::timestamp;
 use super::{Event, FailureCode, Outcome, tools};
-use crate::Question;
+use crate::model::Image;
 use crate::runtime::Stamp;
+use crate::{Error, Page, Question};
+
+const MAX_PAGE_BYTES: usize = 4 << 20;
 
 /// One thing that happened in a session.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,9 +44,12 @@ pub struct HistoryItem {
     /// On a result: one line, if the call failed. On a notice: why the turn failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// A result's images.
+    /// A message's or a result's images.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<ImageInfo>,
+    /// On the notice of a rewind: the model no longer has the items between that one and this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rewound_to: Option<u64>,
 }
 
 /// The kinds of [`HistoryItem`].
@@ -74,9 +81,38 @@ pub struct ImageInfo {
     pub media_type: String,
 }
 
-pub(crate) fn item_of(event: Event, stamp: Stamp) -> Option<HistoryItem> {
+/// Blocks on the disk.
+pub(crate) fn page(
+    timeline: &Timeline,
+    mut after_seq: u64,
+    limit: usize,
+) -> Result<Page<HistoryItem>, Error> {
+    let (mut items, mut bytes) = (Vec::<HistoryItem>::new(), 0);
+    loop {
+        let moments = timeline.read(after_seq, limit + 8)?;
+        if moments.is_empty() {
+            return Ok(Page { items, next: None });
+        }
+        for moment in moments {
+            let size = moment.bytes;
+            after_seq = moment.seq;
+            let Some(item) = moment.into_item() else { continue };
+            if items.len() == limit || bytes > MAX_PAGE_BYTES {
+                return Ok(Page { next: items.last().map(|last| last.seq.to_string()), items });
+            }
+            bytes += size;
+            items.push(item);
+        }
+    }
+}
+
+/// `offset` turns the stream's numbers into the history's.
+pub(crate) fn item_of(event: Event, stamp: Stamp, offset: u64) -> Option<HistoryItem> {
+    let info = |image: &Image| ImageInfo { id: image.blob.to_string(), media_type: image.media_type.clone() };
+    let seq = stamp.seq + offset;
     let item = |kind, text| HistoryItem {
-        seq: stamp.seq,
+        seq,
+        rewound_to: None,
         time: timestamp(stamp.time_ms),
         kind,
         text,
@@ -90,7 +126,11 @@ pub(crate) fn item_of(event: Event, stamp: Stamp) -> Option<HistoryItem> {
     };
     let notice = |text| item(ItemKind::Notice, text);
     Some(match event {
-        Event::UserSaid { input, text } => HistoryItem { input: Some(input), ..item(ItemKind::User, text) },
+        Event::UserSaid { input, text, extras } => HistoryItem {
+            input: Some(input),
+            images: extras.all_images().map(info).collect(),
+            ..item(ItemKind::User, text)
+        },
         Event::Replied { text, .. } if text.trim().is_empty() => return None,
         Event::Replied { text, reasoning, .. } => HistoryItem {
             reasoning: Some(reasoning).filter(|text| !text.is_empty()),
@@ -99,15 +139,12 @@ pub(crate) fn item_of(event: Event, stamp: Stamp) -> Option<HistoryItem> {
         Event::ToolCalled { call, input, .. } => {
             let text = tools::gist_of(&call);
             let (tool, arguments) = (Some(call.name), Some(call.arguments));
-            HistoryItem { input, call: Some(stamp.seq), tool, arguments, ..item(ItemKind::ToolCall, text) }
+            HistoryItem { input, call: Some(seq), tool, arguments, ..item(ItemKind::ToolCall, text) }
         }
         Event::ToolFinished { call, id: _, result } => {
-            let images = result.images.into_iter();
-            let images = images
-                .map(|image| ImageInfo { id: image.blob.to_string(), media_type: image.media_type })
-                .collect();
+            let images = result.images.iter().map(info).collect();
             HistoryItem {
-                call: Some(call),
+                call: Some(call + offset),
                 error: result.error,
                 images,
                 ..item(ItemKind::ToolResult, result.text)
@@ -116,6 +153,21 @@ pub(crate) fn item_of(event: Event, stamp: Stamp) -> Option<HistoryItem> {
         Event::Noticed { text, .. }
         | Event::ToolboxSaid { text, .. }
         | Event::KernelLossTold { text, .. } => notice(text),
+        Event::MailRead { from, text, .. } => notice(format!("Mail from {from}: {text}")),
+        Event::InstructionsTold(nested) => notice(format!("The model is given {}.", nested.path)),
+        Event::PlanModeTold { is_on } => {
+            notice(format!("Plan mode is {}.", if is_on { "on" } else { "off" }))
+        }
+        Event::CompactionBegan { error, .. } => {
+            notice(format!("Summarising the conversation. {}", error.unwrap_or_default()).trim_end().into())
+        }
+        Event::Compacted { summary, .. } => {
+            notice(format!("The model's earlier context is replaced by this summary:\n{summary}"))
+        }
+        Event::FilesSaved { .. } => notice(format!(
+            "The present files are saved. A rewind to #{seq}, with its files, undoes what follows."
+        )),
+        Event::Rewound { to, text, .. } => HistoryItem { rewound_to: Some(to), ..notice(text) },
         Event::QuestionAsked { name, params, .. } => {
             notice(format!("The MCP server {name} asks: {}", Question::of(stamp.seq, &name, &params).message))
         }
@@ -132,7 +184,7 @@ pub(crate) fn item_of(event: Event, stamp: Stamp) -> Option<HistoryItem> {
             HistoryItem { error: Some(error.clone()), ..notice(format!("The turn failed: {error}")) }
         }
         Event::Created { .. }
-        | Event::Configured { .. }
+        | Event::Configured(_)
         | Event::InputAccepted { .. }
         | Event::TurnStarted { .. }
         | Event::ContextChanged(_)
@@ -153,6 +205,29 @@ pub(crate) fn item_of(event: Event, stamp: Stamp) -> Option<HistoryItem> {
         | Event::ErrandEnded { .. }
         | Event::ErrandsAbandoned
         | Event::QuestionClosed { .. }
+        | Event::TermsSet(_)
+        | Event::FilesRead(_)
+        | Event::CallPlaced { .. }
+        | Event::CallCleared { .. }
+        | Event::CallRefused { .. }
+        | Event::ApprovalAsked { .. }
+        | Event::ApprovalDecided { .. }
+        | Event::ToolGranted { .. }
+        | Event::Forked(_)
+        | Event::Inherited
+        | Event::Checkpointed { .. }
+        | Event::Scheduled { .. }
+        | Event::Ticked { .. }
+        | Event::Unscheduled { .. }
+        | Event::Born(_)
+        | Event::Bound(_)
+        | Event::StandingChanged(_)
+        | Event::ParentTold
+        | Event::Cancelled { .. }
+        | Event::ChildSpawned { .. }
+        | Event::ChildHeard { .. }
+        | Event::ChildCancelled { .. }
+        | Event::ChildGone { .. }
         | Event::Disposed => return None,
     })
 }

@@ -4,39 +4,64 @@
 //! the model calls tools, and ends from `Answered`. A turn on the user's own cell or call
 //! goes from `Preparing` to `Calling`.
 //!
-//! [`event`] is what is stored, [`decide`] makes events, [`apply`] folds them, and only [`runner`] does I/O.
+//! [`command`] is what comes in, [`decide`] and [`turn`] make events, [`event`] is what is stored, and [`apply`] folds it. Each
+//! other concern has its own part of those in its own module. Only a `runner` and [`preparation`] do I/O.
 
+mod agents;
 mod apply;
+pub mod approvals;
+pub mod branches;
+mod checkpoints;
+mod command;
+mod compaction;
 mod decide;
+mod errands;
 mod event;
 pub mod history;
+pub mod input;
 mod preparation;
 mod prompt;
 mod retry;
 mod runner;
+pub mod schedules;
 pub mod servers;
+pub mod submission;
+pub mod terms;
 mod tools;
+mod turn;
 pub mod view;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::path::PathBuf;
 
+use relume_journal::{BlobId, Journal};
 use serde::{Deserialize, Serialize};
 
+pub use command::{Command, Work};
 pub use decide::absent;
-pub use event::{Approval, Event, FailureCode, Input, Outcome};
+#[cfg(test)]
+pub use errands::Task;
+pub use event::{Event, FailureCode, Input, Outcome};
 pub use prompt::check_workspace;
 pub use runner::{SessionRunner, Sessions};
 pub use tools::{PYTHON, catalogue};
 pub use view::Summary;
 
-use self::servers::{Choice, Offering, Servers};
+use self::agents::Agents;
+use self::approvals::{Approvals, Consent, Gate};
+use self::branches::{Inheritance, Part, Timeline};
+use self::checkpoints::Due;
+use self::compaction::Compaction;
+use self::errands::Errands;
+use self::schedules::Schedules;
+use self::servers::Servers;
+use self::terms::{Choices, Findings, Spent, Terms};
 use self::tools::Action;
 use crate::home::{Home, Owner};
-use crate::kernel::{self, Ask, Cell, CellResult, Loss};
-use crate::model::{Context, Failure, Item, Reply, Usage};
+use crate::kernel::{self, Cell};
+use crate::model::{Context, Item, Usage};
 use crate::runtime::{Entity, Ledger, Stamp, index};
-use crate::{Answer, Error, Sandbox};
+use crate::{ContextUse, Error};
 
 /// A name can be used again after a deletion. The stream goes on, so no number in it comes twice.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -44,8 +69,16 @@ pub enum Session {
     #[default]
     Absent,
     Open(Box<Open>),
-    /// Deleted, with its kernel and files still to be removed, and these servers to be left.
-    Disposing(Vec<(String, u64)>),
+    /// Deleted, with its kernel and files still to be removed.
+    Disposing(Ties),
+}
+
+/// The servers that a deleted session is to leave, its parent, and its children.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ties {
+    servers: Vec<(String, u64)>,
+    parent: Option<String>,
+    children: Vec<String>,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -55,12 +88,25 @@ pub struct Open {
     /// The last event that changed what a listing shows.
     updated: Stamp,
     title: Option<String>,
-    model: Option<String>,
-    approval: Option<Approval>,
-    sandbox: Option<Sandbox>,
-    is_without_servers: bool,
+    choices: Choices,
     configured_seq: u64,
+    terms: Terms,
+    findings: Findings,
+    /// The nested instructions that are in the transcript.
+    told_nested: BTreeSet<String>,
     pub servers: Servers,
+    pub errands: Errands,
+    pub agents: Agents,
+    pub schedules: Schedules,
+    approvals: Approvals,
+    compaction: Compaction,
+    /// As the last turn left it.
+    context_use: Option<ContextUse>,
+    checkpoints_due: VecDeque<Due>,
+    /// For a fork: the session that it was made from, and the events that come before its own.
+    source: Option<String>,
+    ancestry: Vec<Part>,
+    inheritance: Option<Inheritance>,
     inputs: Ledger,
     queue: VecDeque<Queued>,
     turn: Option<Turn>,
@@ -95,6 +141,10 @@ struct Turn {
     steered_by: Vec<String>,
     step: Step,
     usage: Usage,
+    spent: Spent,
+    has_results: bool,
+    /// For a rewind: the files as they were before it.
+    saved_files: Option<BlobId>,
     /// Once an interrupt is asked for: the call that it found running, whose real result is still awaited.
     interrupted_call: Option<u64>,
     paused: Option<Pause>,
@@ -102,6 +152,7 @@ struct Turn {
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 struct Pause {
+    seq: u64,
     reason: String,
     /// If not, it ends by itself once the settings allow.
     is_held: bool,
@@ -135,148 +186,9 @@ struct Call {
     id: String,
     /// What to run, or what to tell the model instead.
     action: Result<Action, String>,
-}
-
-#[derive(Clone, Debug)]
-pub enum Command {
-    Create {
-        workspace: String,
-    },
-    Configure {
-        model: Option<String>,
-        approval: Option<Approval>,
-        sandbox: Option<Sandbox>,
-        mcp: bool,
-        version: u64,
-    },
-    /// Refused as stale unless the sender has looked for `id` in the archive since `forgot_at`.
-    Submit {
-        id: String,
-        input: Input,
-        client: Option<String>,
-        forgot_at: u64,
-    },
-    /// From its toolbox, whose event has that number.
-    Notify {
-        number: u64,
-        text: String,
-        wakes: bool,
-    },
-    /// Ends the turn of that input, or whichever is running.
-    Interrupt {
-        input: Option<String>,
-    },
-    Resume,
-    Delete,
-    /// Pauses the turn until the user resumes it, unless it would spend nothing more anyway.
-    Hold {
-        reason: String,
-    },
-    /// Ends the open calls as `outcome unknown`. For a journal that was imported or salvaged.
-    AbandonCalls {
-        why: String,
-    },
-    /// Only the preparing of a turn may change the sandbox.
-    ChooseServers {
-        choice: Choice,
-        relists: bool,
-        for_turn: Option<u64>,
-    },
-    Answer {
-        question: String,
-        answer: Answer,
-    },
-    /// All that the kernel is waiting for.
-    Asks(Vec<Ask>),
-    // The rest are the reports of tasks. Each names what it answers, so a late one changes nothing.
-    Prepared {
-        turn: u64,
-        context: Option<(Context, Offering)>,
-        loss: Option<Loss>,
-    },
-    CannotPrepare {
-        turn: u64,
-        reason: String,
-    },
-    /// The turn cannot go on until a client brings a key or mends the settings.
-    Pause {
-        turn: u64,
-        reason: String,
-    },
-    Replied {
-        request: u64,
-        reply: Reply,
-    },
-    RequestFailed {
-        request: u64,
-        failures: u32,
-        failure: Failure,
-        max_retries: u32,
-    },
-    StartHostCall {
-        call: u64,
-    },
-    CallFinished {
-        call: u64,
-        result: CellResult,
-    },
-    ErrandEnded {
-        errand: u64,
-        error: Option<String>,
-    },
-    Questions {
-        server: String,
-        open: Vec<(u64, String)>,
-    },
-    ServerLeft {
-        server: String,
-        since: u64,
-    },
-    Disposed,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Work {
-    /// It begins again if the session's servers change.
-    Prepare {
-        turn: u64,
-        chosen_seq: u64,
-    },
-    /// Send the recorded request once the time has come. That time is the retry's journaled timer.
-    Request {
-        request: u64,
-        failures: u32,
-        not_before_ms: u64,
-    },
-    RunCell {
-        call: u64,
-        interrupt: bool,
-    },
-    CallHost {
-        call: u64,
-    },
-    CallServer {
-        call: u64,
-        cancel: bool,
-    },
-    Errand {
-        errand: u64,
-        cancel: bool,
-    },
-    WatchQuestions {
-        server: String,
-    },
-    Answer {
-        question: u64,
-    },
-    Leave {
-        server: String,
-        since: u64,
-    },
-    AwaitSettings {
-        turn: u64,
-    },
-    Dispose,
+    gate: Gate,
+    /// The user typed it, so the transcript does not have it.
+    is_users: bool,
 }
 
 impl Entity for Session {
@@ -297,15 +209,24 @@ impl Entity for Session {
         apply::apply(self, event, stamp);
     }
 
+    fn recall(&self, event: &mut Event, journal: &Journal, id: &str) -> Result<usize, Error> {
+        let ((found, bytes), recalled) = match (event, self.open()) {
+            (Event::Forked(fork), _) => {
+                (Timeline::of_ancestors(journal, &fork.ancestry).recall(u64::MAX)?, &mut fork.recalled)
+            }
+            (Event::Rewound { to, recalled, .. }, Some(open)) => {
+                (open.timeline(journal, id).recall(*to)?, recalled)
+            }
+            _ => return Ok(0),
+        };
+        *recalled = found;
+        Ok(bytes)
+    }
+
     fn pending(&self) -> Vec<Work> {
         match self {
             Self::Absent => Vec::new(),
-            Self::Open(open) => open
-                .turn
-                .iter()
-                .filter_map(|turn| turn.work(open.servers.chosen_seq))
-                .chain(open.server_work())
-                .collect(),
+            Self::Open(open) => open.work(),
             Self::Disposing(_) => vec![Work::Dispose],
         }
     }
@@ -334,8 +255,31 @@ impl Session {
 }
 
 impl Open {
-    pub fn forgot_inputs_at(&self) -> u64 {
-        self.inputs.forgot_at
+    fn work(&self) -> Vec<Work> {
+        let mut work: Vec<_> = self.turn.iter().filter_map(|turn| turn.work(self)).collect();
+        work.extend(
+            self.server_work()
+                .into_iter()
+                .chain(self.errand_work())
+                .chain(self.agent_work())
+                .chain(self.schedules.work()),
+        );
+        work.extend(self.unplaced_calls().map(|(call, _)| Work::Locate { call }));
+        work.extend(self.checkpoints_due.front().copied().map(Work::Checkpoint));
+        work.extend(self.is_inheriting().then_some(Work::Inherit));
+        work
+    }
+
+    pub fn timeline(&self, journal: &Journal, id: &str) -> Timeline {
+        Timeline::of(journal, id, self.created.seq, &self.ancestry)
+    }
+
+    pub fn history_offset(&self) -> u64 {
+        Part::offset_after(&self.ancestry)
+    }
+
+    pub fn workspace(&self) -> &str {
+        &self.workspace
     }
 
     fn output_file(&self, home: &Home, session: &str, call: u64) -> PathBuf {
@@ -349,7 +293,10 @@ impl Open {
 
     /// The request that the state calls for now.
     pub fn encode_request(&self) -> Option<String> {
-        Some(crate::model::encode(self.context.as_ref()?, &self.transcript))
+        Some(crate::model::encode(
+            self.context.as_ref()?,
+            self.request_for_summary().as_ref().unwrap_or(&self.transcript),
+        ))
     }
 
     /// What the kernel is told in order to run the current call, if that is a cell.
@@ -370,24 +317,34 @@ impl Open {
 }
 
 impl Turn {
-    fn work(&self, chosen_seq: u64) -> Option<Work> {
+    fn work(&self, open: &Open) -> Option<Work> {
         if let Some(pause) = &self.paused {
             return (!pause.is_held).then_some(Work::AwaitSettings { turn: self.seq });
         }
         match self.step {
-            Step::Preparing => Some(Work::Prepare { turn: self.seq, chosen_seq }),
+            Step::Preparing if matches!(self.first.input, Input::Rewind { .. }) => (!open
+                .has_checkpoint_due())
+            .then_some(Work::Rewind { turn: self.seq, is_saved: self.saved_files.is_some() }),
+            Step::Preparing => Some(Work::Prepare {
+                turn: self.seq,
+                chosen_seq: open.servers.chosen_seq.max(open.agents.bound_seq()),
+            }),
             Step::Requesting { request, failures, not_before_ms } => {
                 Some(Work::Request { request, failures, not_before_ms })
             }
-            Step::Calling(_) => self.call().map(|call| match call.action {
-                Ok(Action::Host { .. }) => Work::CallHost { call: call.seq },
-                Ok(Action::Server(_)) => {
-                    Work::CallServer { call: call.seq, cancel: self.interrupted_call.is_some() }
-                }
-                Ok(Action::Python(_)) | Err(_) => {
-                    Work::RunCell { call: call.seq, interrupt: self.interrupted_call.is_some() }
-                }
-            }),
+            Step::Calling(_) if open.has_checkpoint_due() => None,
+            Step::Calling(_) => {
+                self.call().filter(|call| call.gate.consent == Consent::Given).map(|call| match call.action {
+                    Ok(Action::Skill { .. }) => Work::LoadSkill { call: call.seq },
+                    Ok(Action::Host { .. }) => Work::CallHost { call: call.seq },
+                    Ok(Action::Server(_)) => {
+                        Work::CallServer { call: call.seq, cancel: self.interrupted_call.is_some() }
+                    }
+                    Ok(Action::Python(_)) | Err(_) => {
+                        Work::RunCell { call: call.seq, interrupt: self.interrupted_call.is_some() }
+                    }
+                })
+            }
             Step::Thinking | Step::Answered { .. } => None,
         }
     }
@@ -400,7 +357,6 @@ impl Turn {
         }
     }
 
-    /// A cell or a call that the user typed.
     fn needs_no_model(&self) -> bool {
         self.first.input.needs_no_model()
     }

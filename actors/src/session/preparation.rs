@@ -1,25 +1,31 @@
 //! The I/O before a turn begins: the settings, the instructions, and the servers' catalogues.
 
-use std::path::Path;
 use std::time::Duration;
 
 use futures::future::OptionFuture;
 
+use super::agents::Ceiling;
 use super::runner::SessionRunner;
 use super::servers::{self, Choice, Chosen, Member, Offering};
-use super::{Command, Open, Session, Turn, prompt, tools};
+use super::terms::{Findings, Terms};
+use super::{Command, Input, Open, Session, Turn, prompt, tools};
+use crate::guidance::Guidance;
 use crate::model::Context;
-use crate::runtime::{Reporter, Stamp};
+use crate::runtime::{Reporter, Stamp, blocking};
 use crate::sandbox::SessionBox;
-use crate::{Error, ErrorKind, Sandbox, Settings, kernel};
+use crate::{Effort, Error, ErrorKind, Sandbox, Settings, kernel};
 
 pub struct Preparation {
     turn: u64,
     needs_no_model: bool,
+    /// 0 for a schedule's, which no client is there to see fail.
     accepted_ms: u64,
     created: Stamp,
     workspace: String,
     model: Option<String>,
+    effort: Option<Effort>,
+    depth: u32,
+    parent: Option<(String, Ceiling)>,
     sandbox: Option<Sandbox>,
     losses_told_through: u64,
     is_without_servers: bool,
@@ -34,13 +40,20 @@ impl Preparation {
         Self {
             turn: turn.seq,
             needs_no_model: turn.needs_no_model(),
-            accepted_ms: turn.first.accepted_ms,
+            accepted_ms: if matches!(turn.first.input, Input::Tick { .. }) {
+                0
+            } else {
+                turn.first.accepted_ms
+            },
             created: open.created,
             workspace: open.workspace.clone(),
-            model: open.model.clone(),
-            sandbox: open.sandbox,
+            model: open.choices.model.clone(),
+            effort: open.choices.effort,
+            depth: open.depth(),
+            parent: open.agents.lineage().map(|own| own.parent.clone()).zip(open.agents.ceiling().cloned()),
+            sandbox: open.sandbox(),
             losses_told_through: open.losses_told_through,
-            is_without_servers: open.is_without_servers,
+            is_without_servers: !open.has_servers(),
             choice: open.servers.choice(),
             members: open.servers.enabled(),
             skipped: open.servers.skipped(),
@@ -73,9 +86,15 @@ impl SessionRunner {
         let Preparation { turn, losses_told_through, ref workspace, .. } = preparation;
         let settings = self.services.settings().map_err(Obstacle::Fails)?;
         prompt::check_workspace(workspace.as_ref()).map_err(Obstacle::Fails)?;
+        if let Some((parent, known)) = &preparation.parent
+            && let Some(ceiling) =
+                self.ceiling_of(parent).await.map_err(Obstacle::Fails)?.filter(|ceiling| ceiling != known)
+        {
+            return Ok(Command::Bind(ceiling));
+        }
         let mut defined = self.services.servers_of(&settings, workspace.as_ref());
         defined.retain(|_, server| server.is_toolbox || !preparation.is_without_servers);
-        let terms = preparation.sandbox.unwrap_or(settings.sandbox).with(&settings.sandbox_access);
+        let terms = preparation.sandbox.unwrap_or(settings.sandbox).with(&settings.sandbox_access, workspace);
         let choice = servers::choose(
             &self.services,
             &defined,
@@ -98,15 +117,22 @@ impl SessionRunner {
         servers::join(&self.servers, &self.id, &preparation.members, !preparation.needs_no_model).await;
         let context = match preparation.needs_no_model {
             true => None,
-            false => Some(
-                self.with_servers(self.context_for(&settings, &preparation, sandbox)?, preparation).await,
-            ),
+            false => {
+                let (context, findings) = self.context_for(&settings, &preparation, sandbox).await?;
+                let (context, offering) = self.with_servers(context, preparation).await;
+                Some((context, offering, findings))
+            }
         };
         let loss = self.kernels.until(&self.id, move |kernel| {
             (!kernel.is_being_replaced()).then(|| kernel.loss_after(losses_told_through).cloned())
         });
         // A kernel that cannot be asked says why in the result of the first cell.
-        Ok(Command::Prepared { turn, context, loss: loss.await.ok().and_then(|(loss, _)| loss) })
+        Ok(Command::Prepared {
+            turn,
+            terms: Terms::of(&settings),
+            context,
+            loss: loss.await.ok().and_then(|(loss, _)| loss),
+        })
     }
 
     async fn with_servers(&self, mut context: Context, preparation: Preparation) -> (Context, Offering) {
@@ -120,12 +146,12 @@ impl SessionRunner {
         (context, offering)
     }
 
-    fn context_for(
+    async fn context_for(
         &self,
         settings: &Settings,
         preparation: &Preparation,
         sandbox: Option<SessionBox<'_>>,
-    ) -> Result<Context, Obstacle> {
+    ) -> Result<(Context, Findings), Obstacle> {
         let resolved =
             self.services.resolve(settings, &self.id, preparation.model.as_deref()).map_err(|error| {
                 // The key may have been in a client's environment, which a restart forgets.
@@ -135,12 +161,24 @@ impl SessionRunner {
                 }
             })?;
         let session = blake3::hash(format!("{} {}", self.id, preparation.created.time_ms).as_bytes());
-        Ok(Context {
+        let mut context = Context {
             model: resolved.model,
-            instructions: prompt::instructions(Path::new(&preparation.workspace), sandbox.as_ref())
-                .map_err(Obstacle::Fails)?,
+            instructions: prompt::own_instructions(&preparation.workspace),
             tools: tools::catalogue(&self.services.tools),
             cache_key: session.to_hex()[..32].to_owned(),
-        })
+            effort: preparation.effort.or(settings.effort),
+        };
+        context.instructions.extend(sandbox.as_ref().map(SessionBox::description));
+        context.instructions += &super::agents::instructions(preparation.depth, settings.subagent_depth);
+        let guidance = Guidance::of(
+            &self.services,
+            &self.id,
+            preparation.workspace.as_ref(),
+            preparation.choice.sandbox.as_ref(),
+        );
+        let read = blocking(move || {
+            prompt::add_guidance(&mut context, &guidance).map(|findings| (context, findings))
+        });
+        read.await.flatten().map_err(Obstacle::Fails)
     }
 }

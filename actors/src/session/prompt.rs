@@ -1,41 +1,37 @@
-//! The model's instructions: relume's own, then the workspace's.
+//! The model's instructions: relume's own, and then what the user's files add.
 
-use std::fs::{self, File};
-use std::io::{ErrorKind as IoKind, Read};
+use std::fs;
+use std::io::ErrorKind as IoKind;
 use std::path::Path;
 
-use crate::sandbox::SessionBox;
+use super::terms::Findings;
+use crate::guidance::Guidance;
+use crate::model::Context;
 use crate::{Error, ErrorKind};
 
 const OWN: &str = include_str!("prompt.md");
-/// The first that exists is used.
-const WORKSPACE_FILES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
-const MAX_FILE_BYTES: u64 = 64 << 10;
 
-pub fn instructions(workspace: &Path, sandbox: Option<&SessionBox<'_>>) -> Result<String, Error> {
-    let mut text = format!("{OWN}\nWorkspace: {}\nSystem: {}\n", workspace.display(), std::env::consts::OS);
-    text.extend(sandbox.map(SessionBox::description));
-    let open = |path: &Path| match sandbox {
-        Some(sandbox) => sandbox.open(path),
-        // Only a regular file, since reading a pipe of that name would never end.
-        None => path.is_file().then(|| File::open(path)).transpose(),
-    };
-    let found =
-        WORKSPACE_FILES.into_iter().find_map(|name| Some((name, open(&workspace.join(name)).transpose()?)));
-    let Some((name, file)) = found else { return Ok(text) };
-    let mut bytes = Vec::new();
-    file.and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)).map_err(|error| {
-        Error::new(
-            ErrorKind::Configuration,
-            format!("{} cannot be read: {error}", workspace.join(name).display()),
-        )
-    })?;
-    let (content, _, _) = encoding_rs::UTF_8.decode(&bytes);
-    text += &format!("\nThe workspace's {name} follows.\n\n{}\n", content.replace("\r\n", "\n").trim());
-    if bytes.len() as u64 == MAX_FILE_BYTES {
-        text += &format!("[{name} is cut here, at {MAX_FILE_BYTES} bytes. Read the rest from the file.]\n");
+pub fn own_instructions(workspace: &str) -> String {
+    format!("{OWN}\nWorkspace: {workspace}\nSystem: {}\n", std::env::consts::OS)
+}
+
+/// Blocks on the disk.
+pub fn add_guidance(context: &mut Context, guidance: &Guidance) -> Result<Findings, Error> {
+    context.instructions +=
+        &guidance.instructions().map_err(|why| Error::new(ErrorKind::Configuration, why))?;
+    let (nested, skills) = (guidance.nested(), guidance.skills());
+    if !nested.is_empty() {
+        let paths: Vec<_> = nested.iter().map(|own| own.path.as_str()).collect();
+        context.instructions += &format!(
+            "\nThese hold for their own folders, and you get each when you first look there: {}\n",
+            paths.join(", ")
+        );
     }
-    Ok(text)
+    if let Some((listing, tool)) = skills.offer() {
+        context.instructions += &listing;
+        context.tools.push(tool);
+    }
+    Ok(Findings { nested, problems: skills.problems })
 }
 
 pub fn check_workspace(workspace: &Path) -> Result<(), Error> {

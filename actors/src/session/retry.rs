@@ -44,6 +44,7 @@ pub fn after_failure(
                 backoff_ms(failures, now_ms),
             )
         }
+        FailureKind::Overflow => open.after_overflow(turn, error),
         FailureKind::KeyRefused => turn.fail(
             FailureCode::Provider,
             format!(
@@ -56,9 +57,7 @@ pub fn after_failure(
         {
             vec![Event::ReasoningDropped { error }]
         }
-        FailureKind::ImagesRefused
-            if any_item(|item| matches!(item, Item::ToolResult { images, .. } if !images.is_empty())) =>
-        {
+        FailureKind::ImagesRefused if any_item(|item| !item.images().is_empty()) => {
             vec![Event::ImagesDropped { error }]
         }
         FailureKind::ReasoningRefused | FailureKind::ImagesRefused | FailureKind::Permanent => {

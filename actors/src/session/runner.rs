@@ -4,14 +4,18 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use super::approvals::Place;
 use super::preparation::Preparation;
 use super::tools::Action;
-use super::{Command, Session, Step, Work};
+use super::{Command, Input, Open, Session, Step, Ties, Work};
+use crate::guidance::Guidance;
+use crate::home::Owner;
 use crate::kernel::{self, CellResult, Kernel};
 use crate::live::Signal;
 use crate::mcp::Server;
 use crate::model::{self, Model, Route};
-use crate::runtime::{Entities, Reporter, Runner, Task, now_ms, unless_passing};
+use crate::runtime::{Entities, Reporter, Runner, Task, blocking, now_ms, unless_passing};
+use crate::sandbox::hidden_paths;
 use crate::services::Services;
 use crate::{Error, ToolCall};
 
@@ -22,11 +26,15 @@ const TELL_AGAIN_AFTER: Duration = Duration::from_secs(5);
 pub struct Sessions(pub Arc<OnceLock<Entities<Session>>>);
 
 impl Sessions {
+    pub async fn get(&self) -> &Entities<Session> {
+        let Some(sessions) = self.0.get() else { return std::future::pending().await };
+        sessions
+    }
+
     /// Returns once the session has decided. It needs no sync, as the session's events follow the sender's. Sessions
     /// that are stopped hear at the next start.
     pub async fn tell(self, session: String, command: Command) {
-        let Some(sessions) = self.0.get() else { return std::future::pending().await };
-        while let Err(error) = sessions.tell(&session, command.clone()).await {
+        while let Err(error) = self.get().await.tell(&session, command.clone()).await {
             tracing::debug!(session, %error, "a session could not be told");
             tokio::time::sleep(TELL_AGAIN_AFTER).await;
         }
@@ -37,27 +45,65 @@ impl Sessions {
 pub struct SessionRunner {
     pub(super) id: String,
     pub(super) services: Arc<Services>,
+    pub(super) sessions: Sessions,
     pub(super) kernels: Entities<Kernel>,
     pub(super) servers: Entities<Server>,
 }
 
 impl Runner for SessionRunner {
     type Entity = Session;
-    type Shared = (Arc<Services>, Entities<Kernel>, Entities<Server>);
+    type Shared = (Arc<Services>, Sessions, Entities<Kernel>, Entities<Server>);
 
     fn new(shared: &Self::Shared, id: &str) -> Self {
-        let (services, kernels, servers) = shared.clone();
-        Self { id: id.to_owned(), services, kernels, servers }
+        let (services, sessions, kernels, servers) = shared.clone();
+        Self { id: id.to_owned(), services, sessions, kernels, servers }
     }
 
     fn start(&self, work: Work, session: &Session, reporter: Reporter<Session>) -> Task {
         let runner = self.clone();
         let (open, work) = match (session, work) {
             (Session::Open(open), work) => (open, work),
-            (Session::Disposing(servers), _) => return Box::pin(runner.dispose(servers.clone(), reporter)),
+            (Session::Disposing(ties), _) => return Box::pin(runner.dispose(ties.clone(), reporter)),
             (Session::Absent, _) => return Box::pin(async { Ok(()) }),
         };
+        if let Some(lineage) = open.agents.lineage() {
+            self.services.roots().entry(self.id.clone()).or_insert_with(|| lineage.root.clone());
+        }
         match (work, &open.turn) {
+            (Work::Locate { call }, _) => runner.locate(open, call, reporter),
+            (Work::Checkpoint(due), _) => runner.checkpoint(open, due, reporter),
+            (Work::Inherit, _) => runner.inherit(open, reporter),
+            (Work::TellParent { .. }, _) => runner.tell_parent(open, reporter),
+            (Work::FollowParent { .. }, _) => runner.follow_parent(open, reporter),
+            (Work::CancelChild { child, mark }, _) => Box::pin(runner.cancel_child(child, mark, reporter)),
+            (Work::Tick { schedule, since, due_ms }, _) => {
+                let when = open.schedules.when(&schedule);
+                Box::pin(async move {
+                    sleep_until(due_ms).await;
+                    let next_ms = blocking(move || when?.next_ms(now_ms().max(due_ms)).ok()).await?;
+                    reporter.report(Command::Tick { schedule, since, next_ms }).await.map(drop)
+                })
+            }
+            (Work::Rewind { .. }, Some(turn)) => match turn.first.input {
+                Input::Rewind { to, files, .. } => {
+                    runner.rewind(open, (turn.seq, to, files), turn.saved_files, reporter)
+                }
+                _ => Box::pin(async { Ok(()) }),
+            },
+            (Work::LoadSkill { call }, Some(turn)) => {
+                let guidance = Guidance::of(
+                    &self.services,
+                    &self.id,
+                    open.workspace.as_ref(),
+                    open.servers.sandbox.as_ref(),
+                );
+                Box::pin(load_skill(
+                    call,
+                    turn.call().and_then(|call| call.action.clone().ok()),
+                    guidance,
+                    reporter,
+                ))
+            }
             (Work::Errand { errand, cancel }, _) => runner.run_errand(open, errand, cancel, reporter),
             (Work::WatchQuestions { server }, _) => runner.watch_questions(open, server, reporter),
             (Work::Answer { question }, _) => runner.pass_answer(open, question),
@@ -78,6 +124,7 @@ impl Runner for SessionRunner {
                     not_before_ms,
                     model,
                     body: open.request.clone(),
+                    is_shown: open.compaction.under_way.is_none(),
                 };
                 self.beating(runner.request(attempt, reporter))
             }
@@ -95,7 +142,7 @@ impl Runner for SessionRunner {
             }
             (Work::AwaitSettings { .. }, Some(turn)) => {
                 let in_use = open.context.as_ref().map(|context| context.model.full_name());
-                let model = if turn.step == Step::Preparing { open.model.clone() } else { in_use };
+                let model = if turn.step == Step::Preparing { open.choices.model.clone() } else { in_use };
                 Box::pin(runner.await_settings(model, reporter))
             }
             (Work::Dispose, _) | (_, None) => Box::pin(async { Ok(()) }),
@@ -125,6 +172,8 @@ struct Attempt {
     not_before_ms: u64,
     model: Option<Model>,
     body: String,
+    /// A summary is no reply to the user.
+    is_shown: bool,
 }
 
 impl SessionRunner {
@@ -137,12 +186,9 @@ impl SessionRunner {
     }
 
     async fn request(self, attempt: Attempt, reporter: Reporter<Session>) -> Result<(), Error> {
-        let Attempt { turn, request, failures, not_before_ms, model, body } = attempt;
+        let Attempt { turn, request, failures, not_before_ms, model, body, is_shown } = attempt;
         reporter.durable().await?;
-        // In pieces, because the timer stands still while the machine sleeps and the clock does not.
-        while let left_ms @ 1.. = not_before_ms.saturating_sub(now_ms()) {
-            tokio::time::sleep(Duration::from_millis(left_ms.min(60_000))).await;
-        }
+        sleep_until(not_before_ms).await;
         let name = model.as_ref().map(Model::full_name);
         let resolved = self
             .services
@@ -162,7 +208,11 @@ impl SessionRunner {
         }
 
         let mut abandoned = DiscardUnlessKept(Some(&self));
-        let show = |chunk| self.services.live.publish(&self.id, Signal::Chunk { since: reporter.seq, chunk });
+        let show = |chunk| {
+            if is_shown {
+                self.services.live.publish(&self.id, Signal::Chunk { since: reporter.seq, chunk });
+            }
+        };
         let command = match model::Client(self.services.clients.clone())
             .send(&resolved.route, request, body, &reporter.journal, show)
             .await
@@ -246,8 +296,31 @@ impl SessionRunner {
         reporter.report(Command::Resume).await.map(drop)
     }
 
-    async fn dispose(self, servers: Vec<(String, u64)>, reporter: Reporter<Session>) -> Result<(), Error> {
+    fn locate(self, open: &Open, call: u64, reporter: Reporter<Session>) -> Task {
+        let path = open.unplaced_calls().find(|(own, _)| *own == call).unwrap_or_default().1;
+        let (workspace, home) = (PathBuf::from(&open.workspace), &self.services.home);
+        let readable =
+            [home.output_folder(Owner::new(&self.id, &open.workspace, false)), home.0.join("skills")];
+        Box::pin(async move {
+            let place = blocking(move || {
+                Place::of(
+                    &path,
+                    &workspace,
+                    &hidden_paths(&self.services, None, &self.id, &workspace),
+                    &readable,
+                )
+            });
+            reporter.report(Command::Placed { call, place: place.await? }).await.map(drop)
+        })
+    }
+
+    async fn dispose(
+        self,
+        Ties { servers, parent, children }: Ties,
+        reporter: Reporter<Session>,
+    ) -> Result<(), Error> {
         reporter.durable().await?;
+        self.leave_family(parent, children).await?;
         for (server, since) in servers {
             self.leave(&server, since).await?;
             // One of its own writes among the files that are about to be removed.
@@ -269,6 +342,26 @@ impl SessionRunner {
             tracing::warn!(session = self.id, %error, "a deleted session's files could not be removed");
         }
         reporter.report(Command::Disposed).await.map(drop)
+    }
+}
+
+async fn load_skill(
+    call: u64,
+    action: Option<Action>,
+    guidance: Guidance,
+    reporter: Reporter<Session>,
+) -> Result<(), Error> {
+    let Some(Action::Skill { name }) = action else { return Ok(()) };
+    let loaded = blocking(move || guidance.skills().load(&name)).await?;
+    let result = loaded
+        .map_or_else(|why| CellResult::not_run(&why), |text| CellResult { text, ..CellResult::default() });
+    reporter.report(Command::CallFinished { call, result }).await.map(drop)
+}
+
+/// In pieces, because the timer stands still while the machine sleeps and the clock does not.
+async fn sleep_until(time_ms: u64) {
+    while let left_ms @ 1.. = time_ms.saturating_sub(now_ms()) {
+        tokio::time::sleep(Duration::from_millis(left_ms.min(60_000))).await;
     }
 }
 

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::servers::{BROWSE, ServerCall, Servers, Wish};
+use crate::guidance::SKILL;
 use crate::model::{Tool, ToolCall, arguments_object};
 use crate::tool::HostTool;
 
@@ -28,6 +29,9 @@ pub enum Action {
         started: bool,
     },
     Server(ServerCall),
+    Skill {
+        name: String,
+    },
 }
 
 pub fn catalogue(hosts: &[HostTool]) -> Vec<Tool> {
@@ -69,6 +73,7 @@ pub fn gist_of(call: &ToolCall) -> String {
     let text = |key: &str| arguments[key].as_str();
     let gist = match call.name.as_str() {
         PYTHON => text("code").map(str::to_owned),
+        SKILL => text("name").map(str::to_owned),
         "shell" => text("command").map(str::to_owned),
         "text_editor" => text("command").zip(text("path")).map(|(command, path)| format!("{command} {path}")),
         _ => None,
@@ -91,6 +96,11 @@ pub fn action_of(call: &ToolCall, offered: &[Tool], servers: &Servers) -> Result
         .map_err(|mistake| format!("{mistake}. They began: {}", quoted(&call.arguments)))?;
     if let Some((server, tool)) = servers.meaning_of(&call.name) {
         return servers.call_for(Wish::tool(Some(server), tool, arguments)).map(Action::Server);
+    }
+    if call.name == SKILL {
+        let name =
+            arguments.get("name").and_then(Value::as_str).ok_or("the argument \"name\" is required")?;
+        return Ok(Action::Skill { name: name.into() });
     }
     if call.name == BROWSE {
         return servers.call_for(Wish::of_model(arguments)?).map(Action::Server);

@@ -1,85 +1,16 @@
 //! A session as callers see it. These types are apart from the stored ones, so that each may change alone.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::tools::MAX_TIMEOUT_MS;
-use super::{Approval, FailureCode, Open, Outcome, event};
+use super::branches::{Part, Timeline};
+use super::terms::Choices;
+use super::{FailureCode, Open, Outcome};
 use crate::model::Usage;
 use crate::runtime::{Accepted, Stamp, index};
-use crate::{Error, ErrorKind, Question, Sandbox, kernel};
-
-const MAX_INPUT_BYTES: usize = 1 << 20;
-const MAX_TOOL_NAME_BYTES: usize = 1024;
-
-/// Something for a session to do. Inputs run one at a time, in the order that they were accepted.
-#[derive(Clone, Debug)]
-pub struct Input(event::Input, pub(crate) Option<String>);
-
-impl Input {
-    /// A message to the model, which gets a turn of its own.
-    pub fn message(text: impl Into<String>) -> Self {
-        Self(event::Input::Message { text: text.into(), steer: false }, None)
-    }
-
-    /// A message that joins the running turn at its next step, or gets a turn of its own if none runs.
-    pub fn steering(text: impl Into<String>) -> Self {
-        Self(event::Input::Message { text: text.into(), steer: true }, None)
-    }
-
-    /// Python for the session's kernel. It needs no model, and the model is told of it later.
-    pub fn cell(code: impl Into<String>, timeout: Option<Duration>) -> Self {
-        let timeout_ms = timeout.map(|timeout| timeout.as_millis().try_into().unwrap_or(u64::MAX));
-        Self(event::Input::Cell { code: code.into(), timeout_ms }, None)
-    }
-
-    /// A call to the MCP tool `server/tool`, or to one of the toolbox's. Like a cell, it needs no model.
-    pub fn tool(name: impl Into<String>, arguments: serde_json::Map<String, serde_json::Value>) -> Self {
-        Self(
-            event::Input::Tool {
-                name: name.into(),
-                arguments: serde_json::Value::Object(arguments).to_string(),
-            },
-            None,
-        )
-    }
-
-    /// Names who gives it. The journal has that name with each call that it leads to.
-    #[must_use]
-    pub fn by(self, client: impl Into<String>) -> Self {
-        Self(self.0, Some(client.into()))
-    }
-
-    pub(crate) fn checked(self) -> Result<event::Input, Error> {
-        let (event::Input::Message { text, .. }
-        | event::Input::Notice { text, .. }
-        | event::Input::Cell { code: text, .. }
-        | event::Input::Tool { arguments: text, .. }) = &self.0;
-        if text.len() > MAX_INPUT_BYTES {
-            let problem = format!(
-                "an input may have {MAX_INPUT_BYTES} bytes, and this has {}; put it in a file",
-                text.len()
-            );
-            return Err(Error::new(ErrorKind::TooLarge, problem));
-        }
-        match &self.0 {
-            event::Input::Message { text, .. } if text.trim().is_empty() => {
-                Err(Error::new(ErrorKind::Invalid, "the message is empty"))
-            }
-            event::Input::Cell { timeout_ms: Some(ms), .. } if !(1..=MAX_TIMEOUT_MS).contains(ms) => {
-                Err(Error::new(ErrorKind::Invalid, format!("timeout_ms is from 1 to {MAX_TIMEOUT_MS}")))
-            }
-            event::Input::Tool { name, .. } if name.len() > MAX_TOOL_NAME_BYTES => Err(Error::new(
-                ErrorKind::Invalid,
-                format!("a tool's name may have {MAX_TOOL_NAME_BYTES} bytes"),
-            )),
-            _ => Ok(self.0),
-        }
-    }
-}
+use crate::{Approval, Effort, Error, PendingApproval, Question, Sandbox, kernel};
 
 /// Part of a list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -105,6 +36,8 @@ pub struct SessionInfo {
     pub state: SessionState,
     /// Why it is paused, if it is.
     pub paused_because: Option<String>,
+    /// The calls that wait for the user, its subagents' too.
+    pub approvals: Vec<PendingApproval>,
     /// What its MCP servers are waiting to hear from the user.
     pub questions: Vec<Question>,
     /// Its plan, as the `workflow` tool last gave it.
@@ -119,6 +52,12 @@ pub struct SessionInfo {
     pub queued: usize,
     /// The tokens of the turns that have ended.
     pub usage: TokenUsage,
+    /// How full its model's context was when the last turn ended.
+    pub context: Option<ContextUse>,
+    /// The session that spawned it, if it is a subagent.
+    pub parent: Option<String>,
+    /// Where it branched off, if it is a fork.
+    pub fork: Option<ForkPoint>,
     /// When it was made.
     #[cfg_attr(feature = "openapi", schema(value_type = String, format = DateTime))]
     pub created: Timestamp,
@@ -126,6 +65,28 @@ pub struct SessionInfo {
     #[cfg_attr(feature = "openapi", schema(value_type = String, format = DateTime))]
     pub updated: Timestamp,
     /// A place in its history, at `updated`. Subscribe from here to get only what is new.
+    pub seq: u64,
+}
+
+/// How much of a model's context is in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct ContextUse {
+    /// Estimated, where the provider has not counted.
+    pub tokens: u64,
+    /// How many it can take.
+    pub window: u64,
+}
+
+/// A point in another session's history.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct ForkPoint {
+    /// That session.
+    pub session: String,
+    /// The last item that the two share.
     pub seq: u64,
 }
 
@@ -241,13 +202,19 @@ impl TurnState {
     }
 }
 
-/// What a session has chosen in place of the settings. It takes effect at the next turn.
+/// What a session has chosen in place of the settings. Approval and limits count at once, and the rest from the next turn.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Configuration {
     /// `provider/model`.
     pub model: Option<String>,
+    /// How hard the model is to reason.
+    pub effort: Option<Effort>,
+    /// How many replies a turn may take before it is paused.
+    pub max_steps: Option<u64>,
+    /// How many tokens it may use before it is paused.
+    pub max_tokens: Option<u64>,
     /// Whether tool calls need consent.
     pub approval: Option<Approval>,
     /// Whether its kernel and toolbox are confined.
@@ -264,8 +231,14 @@ pub struct Summary {
     pub(crate) workspace: String,
     state: SessionState,
     paused_because: Option<String>,
-    /// JSON.
+    /// Both are JSON.
     questions: String,
+    approvals: String,
+    context: Option<ContextUse>,
+    parent: Option<String>,
+    source: Option<String>,
+    ancestry: Vec<Part>,
+    pub(crate) has_servers: bool,
     plan: Option<String>,
     title: Option<String>,
     model: Option<String>,
@@ -280,23 +253,38 @@ impl Summary {
     /// Under this prefix, each session's id is kept by a key that sorts the newest first.
     pub(crate) const LISTING: &str = "newest/";
 
+    /// The same for a workspace's conversations, by their last use.
+    pub(crate) fn listing_in(workspace: &str) -> String {
+        format!("recent/{:.16}/", blake3::hash(workspace.as_bytes()).to_hex())
+    }
+
+    pub(crate) fn timeline(&self, journal: &relume_journal::Journal, id: &str) -> Timeline {
+        Timeline::of(journal, id, self.created.seq, &self.ancestry)
+    }
+
     pub(crate) fn key(id: &str) -> String {
         format!("session/{id}")
     }
 
     pub(crate) fn of(open: &Open) -> Self {
         let paused_because = open.turn.as_ref().and_then(|turn| Some(turn.paused.as_ref()?.reason.clone()));
-        let questions = open.unanswered_questions();
+        let (questions, approvals) = (open.unanswered_questions(), open.pending_approvals());
         Self {
             workspace: open.workspace.clone(),
             state: match (&open.turn, &paused_because) {
-                (_, None) if !questions.is_empty() => SessionState::AwaitingApproval,
+                (_, None) if !questions.is_empty() || !approvals.is_empty() => SessionState::AwaitingApproval,
                 (None, _) => SessionState::Idle,
                 (Some(_), None) => SessionState::Running,
                 (Some(_), Some(_)) => SessionState::Paused,
             },
             paused_because,
             questions: serde_json::json!(questions).to_string(),
+            approvals: serde_json::json!(approvals).to_string(),
+            context: open.context_use,
+            parent: open.agents.lineage().map(|own| own.parent.clone()),
+            source: open.source.clone(),
+            ancestry: open.ancestry.clone(),
+            has_servers: open.has_servers(),
             plan: open.plan.clone(),
             title: open.title.clone(),
             model: open.context.as_ref().map(|context| context.model.full_name()),
@@ -304,19 +292,17 @@ impl Summary {
             usage: open.usage,
             created: open.created,
             updated: open.updated,
-            configuration: Configuration {
-                model: open.model.clone(),
-                approval: open.approval,
-                sandbox: open.sandbox,
-                mcp: !open.is_without_servers,
-                version: open.configured_seq,
-            },
+            configuration: Configuration::of(open.choices.clone(), open.configured_seq),
         }
     }
 
     pub(crate) fn entries(&self, id: &str) -> Result<index::Entries, Error> {
         let listed = format!("{}{:016x}-{id}", Self::LISTING, !self.created.time_ms);
-        Ok([(Self::key(id), relume_journal::encode(self)?), (listed, id.into())].into())
+        let is_conversation = self.title.is_some() && self.parent.is_none();
+        let recent = is_conversation
+            .then(|| format!("{}{:016x}-{id}", Self::listing_in(&self.workspace), !self.updated.time_ms));
+        let listings = [listed].into_iter().chain(recent).map(|key| (key, id.into()));
+        Ok(listings.chain([(Self::key(id), relume_journal::encode(self)?)]).collect())
     }
 
     pub(crate) fn into_info(self, id: String, kernel: kernel::Summary) -> SessionInfo {
@@ -329,8 +315,13 @@ impl Summary {
                 None => KernelState::None,
             },
         };
+        let offset = Part::offset_after(&self.ancestry);
         SessionInfo {
             id,
+            approvals: serde_json::from_str(&self.approvals).unwrap_or_default(),
+            context: self.context,
+            parent: self.parent,
+            fork: self.source.map(|session| ForkPoint { session, seq: offset }),
             workspace: self.workspace.into(),
             state: self.state,
             paused_because: self.paused_because,
@@ -343,8 +334,22 @@ impl Summary {
             usage: self.usage.into(),
             created: timestamp(self.created.time_ms),
             updated: timestamp(self.updated.time_ms),
-            seq: self.updated.seq,
+            seq: self.updated.seq + offset,
         }
+    }
+}
+
+impl Configuration {
+    fn of(
+        Choices { model, effort, approval, sandbox, is_without_servers, max_steps, max_tokens }: Choices,
+        version: u64,
+    ) -> Self {
+        Self { model, effort, approval, sandbox, mcp: !is_without_servers, max_steps, max_tokens, version }
+    }
+
+    pub(crate) fn into_choices(self) -> Choices {
+        let Self { model, effort, approval, sandbox, mcp, max_steps, max_tokens, version: _ } = self;
+        Choices { model, effort, approval, sandbox, is_without_servers: !mcp, max_steps, max_tokens }
     }
 }
 
@@ -358,7 +363,9 @@ impl Open {
         let error = running.paused.as_ref().map(|pause| pause.reason.clone());
         let state = match error {
             Some(_) => TurnState::Paused,
-            None if self.unanswered_questions().is_empty() => TurnState::Running,
+            None if self.unanswered_questions().is_empty() && self.pending_approvals().is_empty() => {
+                TurnState::Running
+            }
             None => TurnState::AwaitingApproval,
         };
         Some(Turn { state, error, usage: running.usage.into(), ..accepted })

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use futures::executor::block_on;
 use relume_journal::{Append, Journal, MemoryDisk};
 
+use super::family::{CHILD, FORK};
 use super::session::ID;
 use crate::Error;
 use crate::kernel::Kernel;
@@ -15,6 +16,8 @@ use crate::session::Session;
 pub struct Daemon {
     pub journal: Journal,
     pub session: Actor<Session>,
+    pub child: Actor<Session>,
+    pub fork: Actor<Session>,
     pub kernel: Actor<Kernel>,
     pub server: Actor<Server>,
     pub queue: Queue,
@@ -25,6 +28,7 @@ pub struct Daemon {
 }
 
 pub struct Actor<E> {
+    id: &'static str,
     machine: Machine<E>,
     position: u64,
 }
@@ -52,9 +56,11 @@ impl Daemon {
         let journal = Journal::in_memory(disk).unwrap();
         let queue = Queue { appends: VecDeque::new(), position: journal.position() };
         Self {
-            session: Actor::load(&journal),
-            kernel: Actor::load(&journal),
-            server: Actor::load(&journal),
+            session: Actor::load(&journal, ID),
+            child: Actor::load(&journal, CHILD),
+            fork: Actor::load(&journal, FORK),
+            kernel: Actor::load(&journal, ID),
+            server: Actor::load(&journal, ID),
             journal,
             queue,
             links: BTreeMap::new(),
@@ -78,8 +84,8 @@ impl Daemon {
 }
 
 impl<E: Entity> Actor<E> {
-    fn load(journal: &Journal) -> Self {
-        Self { machine: Machine::default().caught_up(journal, &stream_of::<E>(ID)).unwrap(), position: 0 }
+    fn load(journal: &Journal, id: &'static str) -> Self {
+        Self { id, machine: Machine::default().caught_up(journal, &stream_of::<E>(id)).unwrap(), position: 0 }
     }
 
     pub fn state(&self) -> &E {
@@ -93,7 +99,7 @@ impl<E: Entity> Actor<E> {
     /// Returns the position that makes the command's effect durable.
     pub fn tell(&mut self, command: E::Command, queue: &mut Queue, now_ms: u64) -> Result<u64, Error> {
         let (seq_before, events) = (self.machine.seq, self.state().decide(command, now_ms)?);
-        if let Some(append) = self.machine.advance(events, &stream_of::<E>(ID), now_ms)? {
+        if let Some(append) = self.machine.advance(events, &stream_of::<E>(self.id), now_ms)? {
             queue.position += self.machine.seq - seq_before;
             self.position = queue.position;
             queue.appends.push_back(append);

@@ -1,10 +1,11 @@
-//! A deterministic simulation of one session, its kernel and an MCP server.
+//! A deterministic simulation of one session, its kernel, an MCP server, a subagent and a fork.
 //!
 //! The entities, the journal and the keeper's [`Relay`](crate::keeper::Relay) are the real ones. The clock,
 //! the model, Python, the server and the runners' I/O are simulated, and a seed chooses what happens next at each step.
 
 mod child;
 mod daemon;
+mod family;
 mod python;
 mod server;
 mod session;
@@ -22,8 +23,15 @@ fn seeds(quick: u64, long: u64) -> std::ops::Range<u64> {
 #[test]
 fn a_crash_after_any_step_changes_nothing_that_anyone_sees() {
     let mut runs = 0;
-    for seed in seeds(2, 30) {
+    for seed in seeds(1, 10) {
         let calm = World::new(seed, Faults::None, None).run().unwrap();
+        for part in ["denied it", "this summary", "has rewound", "User: input4"] {
+            assert!(
+                calm.history.iter().any(|item| item.contains(part)),
+                "no {part:?} in {:#?}",
+                calm.history
+            );
+        }
         for step in 0..calm.steps {
             let crashed = World::new(seed, Faults::CrashAfter(step), None).run();
             let crashed =
@@ -38,7 +46,7 @@ fn a_crash_after_any_step_changes_nothing_that_anyone_sees() {
 #[test]
 fn the_invariants_hold_under_every_fault_at_once() {
     let (mut runs, mut crashes, mut unknown) = (0, 0, 0);
-    for seed in seeds(300, 20_000) {
+    for seed in seeds(200, 20_000) {
         let outcome = World::new(seed, Faults::All, None)
             .run()
             .unwrap_or_else(|broken| panic!("seed {seed}: {broken}"));

@@ -12,6 +12,9 @@ use crate::session;
 
 /// A cell whose code has this calls the MCP server, and waits for the answer.
 pub const ASKS: char = '!';
+/// One with this spawns a subagent, waits for it, mails it, and waits again.
+pub const SPAWNS: char = '&';
+const WITH_SUBAGENT: [&str; 4] = ["spawn", "wait", "send", "wait"];
 
 #[derive(Serialize, Deserialize)]
 pub enum ToPython {
@@ -19,6 +22,7 @@ pub enum ToPython {
     Interrupt { call: u64 },
     Answer { number: u64, answer: String },
     Release,
+    Save { seq: u64 },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -29,6 +33,7 @@ enum FromPython {
     Cancel { number: u64 },
     Took { number: u64 },
     Released,
+    Saved { seq: u64 },
 }
 
 #[derive(Default)]
@@ -38,6 +43,8 @@ pub struct Python {
     /// The code of each of its asks, until that is answered.
     asked: Vec<Option<String>>,
     is_waiting: bool,
+    /// What the cell is still to ask, the next last.
+    to_ask: Vec<String>,
     is_releasing: bool,
 }
 
@@ -58,17 +65,26 @@ impl Python {
         }
     }
 
+    fn ask_next(&mut self) -> Option<serde_json::Value> {
+        let next = self.to_ask.pop();
+        self.is_waiting = next.is_some();
+        self.asked.push(Some(next.clone()?));
+        Some(json!(FromPython::Ask { number: self.asked.len() as u64, code: next? }))
+    }
+
     pub fn obey(&mut self, request: ToPython) -> Result<Deed, String> {
         let last = self.asked.len() as u64;
         Ok(match request {
             ToPython::Run { call, code } => {
                 (self.running, self.is_releasing) = (Some((call, code.clone(), false)), false);
-                self.is_waiting = code.contains(ASKS);
-                let own = self.is_waiting.then(|| code.replace(ASKS, " from a cell"));
-                self.asked.extend(own.clone().map(Some));
-                let says = own.map(|code| json!(FromPython::Ask { number: last + 1, code }));
-                Deed { says: says.into_iter().collect(), began: Some(code), exits: false }
+                self.to_ask = match code.chars().last() {
+                    Some(ASKS) => vec![code.replace(ASKS, " from a cell")],
+                    Some(SPAWNS) => WITH_SUBAGENT.iter().rev().map(|&action| action.into()).collect(),
+                    _ => Vec::new(),
+                };
+                Deed { says: self.ask_next().into_iter().collect(), began: Some(code), exits: false }
             }
+            ToPython::Save { seq } => Deed::saying(FromPython::Saved { seq }),
             ToPython::Interrupt { call } => {
                 let Some(running) = self.running.as_mut().filter(|running| running.0 == call) else {
                     return Ok(Deed::default());
@@ -85,8 +101,23 @@ impl Python {
                 if answer.contains("result") && !answer.contains(&format!("ran {code}")) {
                     return Err(format!("{code} got another's answer: {answer}"));
                 }
-                self.is_waiting &= number != last;
-                Deed::saying(FromPython::Took { number })
+                if answer.contains("value")
+                    && code == "wait"
+                    && !answer.contains(if self.asked.contains(&Some("sent".into())) {
+                        "1 mails"
+                    } else {
+                        "0 mails"
+                    })
+                {
+                    return Err(format!("a wait got an answer to something else: {answer}"));
+                }
+                self.asked[number as usize - 1] =
+                    (code == "send" && answer.contains("value")).then(|| "sent".into());
+                let next = (self.is_waiting && number == last).then(|| self.ask_next()).flatten();
+                Deed {
+                    says: [json!(FromPython::Took { number })].into_iter().chain(next).collect(),
+                    ..Deed::default()
+                }
             }
             ToPython::Release => {
                 // As a forced release does, it cuts a wait short.
@@ -106,7 +137,9 @@ impl World {
             Job::Link => link.is_none() && is_durable,
             Job::Offer { .. } => is_ready,
             Job::Send { .. } => is_ready && (is_durable || self.has(Bug::SendsBeforeSync)),
-            Job::Release { .. } | Job::Stop(_) | Job::Answer { .. } => is_ready && is_durable,
+            Job::Release { .. } | Job::Save { .. } | Job::Stop(_) | Job::Answer { .. } => {
+                is_ready && is_durable
+            }
             Job::Occupy { occupancy, .. } => is_ready && matches!(occupancy, Occupancy::Idle { .. }),
             Job::Reap => is_durable,
             Job::Forward { .. } => self.daemon.session.would_change(self.asks()),
@@ -157,6 +190,7 @@ impl World {
             Job::Release { seq } | Job::Stop(kernel::Stop { seq, save: true }) => {
                 deliveries.push((seq, 0, ToPython::Release))
             }
+            Job::Save { seq } => deliveries.push((seq, 0, ToPython::Save { seq })),
             Job::Stop(_) => self.send(&instance, ToKeeper::Stop),
         }
         for (id, floor, request) in deliveries {
@@ -177,10 +211,17 @@ impl World {
                 ended: None,
             },
             FromPython::Ask { number, code } => {
-                let request =
-                    json!({"action": "call_tool", "name": "server/tool", "arguments": {"code": code}});
+                let request = match WITH_SUBAGENT.contains(&code.as_str()) {
+                    true => {
+                        json!({"action": code, "agent": super::family::CHILD, "task": "work", "text": "more"})
+                    }
+                    false => {
+                        json!({"action": "call_tool", "name": "server/tool", "arguments": {"code": code}})
+                    }
+                };
                 Report::Asking(Word::Ask(number, request.to_string().into()))
             }
+            FromPython::Saved { seq } => Report::Saved { seq, outcome: Ok(String::new()) },
             FromPython::Cancel { number } => Report::Asking(Word::Cancel(number)),
             FromPython::Took { number } => Report::Asking(Word::Took(number)),
         };

@@ -1,5 +1,6 @@
 //! A stand-in for the session's runner, and for the model.
 
+use relume_journal::BlobId;
 use serde_json::json;
 
 use super::python::ASKS;
@@ -8,12 +9,16 @@ use super::world::World;
 use crate::kernel::{self, CellResult};
 use crate::mcp::catalogue::alias;
 use crate::mcp::{self, CallId, Identity, Outcome};
-use crate::model::{Context, Failure, Model, Reply, Tool, ToolCall};
+use crate::model::{Context, Failure, FailureKind, Model, Reply, Tool, ToolCall};
 use crate::session::servers::{Choice, Chosen, Offering};
-use crate::session::{self, Command, Open, Work};
+use crate::session::terms::Terms;
+use crate::session::{self, Command, Event, Open, Task, Work};
+use crate::{Decision, PendingApproval, Settings};
 
 /// The id of the one session, of its kernel and of its server.
 pub const ID: &str = "s";
+/// Small enough for a compaction in mid-turn.
+const WINDOW_TOKENS: u64 = 500;
 
 impl World {
     pub fn session_can(&self, work: &Work) -> bool {
@@ -22,7 +27,10 @@ impl World {
             Work::Prepare { .. } => {
                 self.join().is_none_or(|join| server.would_change(join)) || server.state().offer().is_some()
             }
-            Work::Request { .. } => self.daemon.is_durable(&self.daemon.session),
+            Work::Request { .. } | Work::Rewind { .. } => self.daemon.is_durable(&self.daemon.session),
+            Work::Errand { errand, cancel } if self.errand_to_no_server(*errand).is_some() => {
+                self.errand_to_no_server(*errand).is_some_and(|task| self.can_do_errand(&task, *cancel))
+            }
             Work::RunCell { call, .. } => {
                 kernel.state().result_of(*call).is_some()
                     || kernel.would_change(self.open().kernel_command(ID).unwrap())
@@ -33,7 +41,7 @@ impl World {
             }
             Work::WatchQuestions { .. } => self.daemon.session.would_change(self.questions()),
             Work::Answer { question } => server.would_change(self.answer(*question)),
-            Work::CallHost { .. } | Work::AwaitSettings { .. } | Work::Leave { .. } | Work::Dispose => true,
+            _ => true,
         }
     }
 
@@ -62,19 +70,41 @@ impl World {
                 let result = CellResult { text: rendered.text, images: Vec::new(), error: rendered.error };
                 Command::CallFinished { call, result }
             }),
-            Work::Errand { errand, cancel } => self.call_server(errand, cancel)?.map(|outcome| {
-                let ask = self.open().servers.errands.get(errand).unwrap().ask;
-                self.tell_kernel(kernel::Command::Answer { ask, answer: outcome.for_python().into() });
-                Command::ErrandEnded { errand, error: None }
-            }),
+            Work::Errand { errand, cancel } => {
+                let answer = match self.errand_to_no_server(errand) {
+                    Some(task) => self.do_errand(errand, task, cancel),
+                    None => self.call_server(errand, cancel)?.map(|outcome| outcome.for_python()),
+                };
+                answer.map(|answer| {
+                    let ask = self.open().errands.get(errand).unwrap().ask;
+                    self.tell_kernel(kernel::Command::Answer { ask, answer: answer.into() });
+                    Command::ErrandEnded { errand, error: None }
+                })
+            }
+            Work::CancelChild { child, mark } => {
+                self.tell_child(Command::Cancel { mark });
+                Some(Command::ChildCancelled { child, mark })
+            }
+            Work::Checkpoint(due) => Some(Command::Checkpointed { due, files: Ok(BlobId::of(b"")) }),
+            Work::Rewind { turn, is_saved: false } => {
+                Some(Command::FilesSaved { turn, files: BlobId::of(b"") })
+            }
+            Work::Rewind { turn, .. } => {
+                let recalled = self
+                    .open()
+                    .timeline(&self.daemon.journal, ID)
+                    .recall(self.open().rewinding_to().unwrap())
+                    .unwrap()
+                    .0;
+                Some(Command::Rewound { turn, recalled, files: None })
+            }
+            Work::Tick { schedule, since, .. } => Some(Command::Tick { schedule, since, next_ms: None }),
             Work::WatchQuestions { .. } => Some(self.questions()),
             Work::Answer { question } => {
                 self.tell_server(self.answer(question));
                 None
             }
-            Work::CallHost { .. } | Work::AwaitSettings { .. } | Work::Leave { .. } | Work::Dispose => {
-                return Err(format!("{work:?} is not simulated"));
-            }
+            _ => return Err(format!("{work:?} is not simulated")),
         };
         let Some(command) = command else { return Ok(()) };
         self.tell_session(command.clone());
@@ -97,12 +127,14 @@ impl World {
             });
         };
         self.tell_server(join);
-        let model = Model { provider: "p".into(), name: "m".into(), protocol: None, max_output_tokens: None };
-        let tool = Tool { name: session::PYTHON.into(), description: String::new(), schema: "{}".into() };
-        let mut context =
-            Context { model, instructions: String::new(), tools: vec![tool], cache_key: String::new() };
+        let mut context = context();
         let offering = Offering::make(&mut context, &[(chosen, self.daemon.server.state().offer()?)], &[]);
-        Some(Command::Prepared { turn, context: Some((context, offering)), loss: None })
+        Some(Command::Prepared {
+            turn,
+            terms: terms(),
+            context: Some((context, offering, Default::default())),
+            loss: None,
+        })
     }
 
     fn ask_model(&mut self, request: u64, failures: u32) -> Result<Command, String> {
@@ -114,10 +146,14 @@ impl World {
             true => Command::RequestFailed {
                 request,
                 failures,
-                failure: Failure::transient("busy"),
+                failure: if self.below(4) == 0 {
+                    Failure::new(FailureKind::Overflow, "too long")
+                } else {
+                    Failure::transient("busy")
+                },
                 max_retries: 2,
             },
-            false => Command::Replied { request, reply: reply_to(&body)? },
+            false => Command::Replied { request, reply: reply_to(&body, &self.session_events())? },
         })
     }
 
@@ -144,7 +180,31 @@ impl World {
         mcp::Command::Answer { question, answer }
     }
 
-    fn open(&self) -> &Open {
+    /// One call is denied, and one tool is allowed for good.
+    pub fn decide(&mut self, PendingApproval { id, arguments, .. }: PendingApproval) {
+        let decision = match arguments["code"].as_str() {
+            Some("call3.") => Decision::Deny,
+            Some("call2.") => Decision::Always,
+            _ => Decision::Allow,
+        };
+        self.tell_session(Command::Approve { id, decision, reason: None, client: None });
+    }
+
+    pub fn session_events(&self) -> Vec<Event> {
+        self.daemon
+            .journal
+            .read("session/s", 0, usize::MAX)
+            .unwrap()
+            .iter()
+            .map(|record| record.decode().unwrap())
+            .collect()
+    }
+
+    fn errand_to_no_server(&self, errand: u64) -> Option<Result<Task, String>> {
+        Some(self.open().errands.get(errand)?.task.clone()).filter(|task| !matches!(task, Ok(Task::Call(_))))
+    }
+
+    pub fn open(&self) -> &Open {
         self.daemon.session.state().open().unwrap()
     }
 }
@@ -153,17 +213,38 @@ fn call_id(number: u64) -> CallId {
     CallId { caller: ID.into(), number }
 }
 
+pub fn terms() -> Terms {
+    Terms::of(&Settings::default())
+}
+
+pub fn context() -> Context {
+    let model = Model {
+        provider: "p".into(),
+        name: "m".into(),
+        protocol: None,
+        max_output_tokens: None,
+        window_tokens: WINDOW_TOKENS,
+    };
+    let tool = Tool { name: session::PYTHON.into(), description: String::new(), schema: "{}".into() };
+    Context { model, instructions: String::new(), tools: vec![tool], cache_key: String::new(), effort: None }
+}
+
 /// A cell and a call to the server, and then an answer. Like a real provider, it refuses a call that has no result.
-fn reply_to(body: &str) -> Result<Reply, String> {
+/// It keeps count by the events, since a summary or a rewind takes calls out of the request.
+fn reply_to(body: &str, events: &[Event]) -> Result<Reply, String> {
     let count = |role: &str| body.matches(&format!("{{\"role\":\"{role}\"")).count();
     if count("tool_call") != count("tool_result") {
         return Err("a request has a call with no result".into());
     }
-    if body.rfind("\"tool_result\"") > body.rfind("\"user\"") {
+    let last =
+        events.iter().rfind(|event| matches!(event, Event::UserSaid { .. } | Event::ToolFinished { .. }));
+    if body.contains("Call no tool") || matches!(last, Some(Event::ToolFinished { .. })) {
         return Ok(Reply { text: "done".into(), ..Reply::default() });
     }
     let call = |index: usize, name: String, mark: char| {
-        let number = count("tool_call") + index;
+        let number =
+            events.iter().filter(|event| matches!(event, Event::ToolCalled { input: None, .. })).count()
+                + index;
         let id = format!("call{number}{}", if number / 2 == 1 { '.' } else { mark });
         ToolCall { name, arguments: json!({"code": id}).to_string(), id }
     };

@@ -6,15 +6,18 @@ use relume_journal::MemoryDisk;
 
 use super::child::Keeper;
 use super::daemon::{Daemon, Link};
+use super::python::SPAWNS;
 use crate::keeper::{FromKeeper, ToKeeper, pack, unpack};
 use crate::mcp::{self, Cause};
 use crate::runtime::{Entity, Stamp};
 use crate::session::{Command, Event, Input, Work, history};
-use crate::{Answer, kernel};
+use crate::{Answer, PendingApproval, When, kernel};
 
-const INPUTS: usize = 4;
+/// A message, a cell, a message, a rewind, and last a schedule.
+const INPUTS: usize = 5;
+const SCHEDULE: &str = "input4";
 /// Faults end here, so that every turn has the chance to.
-const FAULTY_STEPS: u64 = 1200;
+const FAULTY_STEPS: u64 = 1600;
 const MOST_STEPS: u64 = 10_000;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -62,6 +65,7 @@ pub struct World {
 #[derive(Clone)]
 enum Echo {
     Session(Command),
+    Subagent(Command),
     Kernel(kernel::Command),
     Server(mcp::Command),
 }
@@ -74,6 +78,10 @@ enum Step {
     Kernel(kernel::Work),
     Server(mcp::Work),
     AnswerQuestion(String),
+    Decide(PendingApproval),
+    Subagent(Work),
+    Fork,
+    Inherit,
     Carry(String),
     Receive(String),
     Acknowledge(String, u64),
@@ -121,8 +129,13 @@ impl World {
         let durable = daemon.journal.position();
         let mut steps = Vec::new();
         match daemon.answers.first() {
-            None => steps
-                .extend((self.acknowledged.len() < INPUTS).then_some(Step::Submit(self.acknowledged.len()))),
+            None => {
+                let next = self.acknowledged.len();
+                // A rewind names an item, so there must be one.
+                steps.extend(
+                    (next < INPUTS && (next != 3 || self.first_item() > 0)).then_some(Step::Submit(next)),
+                );
+            }
             Some((position, _)) => steps
                 .extend((*position <= durable || self.has(Bug::AnswersBeforeSync)).then_some(Step::Answer)),
         }
@@ -134,6 +147,10 @@ impl World {
         steps.extend(server.pending().into_iter().filter(|work| self.server_can(work)).map(Step::Server));
         let questions = session.open().map(|open| open.unanswered_questions()).unwrap_or_default();
         steps.extend(questions.into_iter().map(|question| Step::AnswerQuestion(question.id)));
+        steps.extend(session.open().iter().flat_map(|open| open.pending_approvals()).map(Step::Decide));
+        steps.extend(self.child_work().into_iter().map(Step::Subagent));
+        steps.extend((self.ran.len() > 2 && daemon.fork.state().open().is_none()).then_some(Step::Fork));
+        steps.extend(self.can_inherit().then_some(Step::Inherit));
         for (instance, link) in &daemon.links {
             let Some(keeper) = self.keepers.get(instance) else { continue };
             let has_outbound =
@@ -162,14 +179,24 @@ impl World {
         match step {
             Step::Submit(index) => {
                 self.tell_session(Command::Create { workspace: "/w".into() });
-                let (id, steer) = (format!("input{index}"), index == 3 && self.faults == Faults::All);
-                let input = if index == 1 {
-                    Input::Cell { code: id.clone(), timeout_ms: None }
-                } else {
-                    Input::Message { text: id.clone(), steer }
+                let (id, steer) = (format!("input{index}"), self.faults == Faults::All && self.below(2) == 0);
+                let submit = |input| Command::Submit { id: id.clone(), input, client: None, forgot_at: 0 };
+                let command = match index {
+                    1 => submit(Input::Cell { code: format!("{id}{SPAWNS}"), timeout_ms: None }),
+                    3 => submit(Input::Rewind { asked: None, to: self.first_item(), files: true }),
+                    4 => Command::Schedule {
+                        id: id.clone(),
+                        prompt: id.clone(),
+                        when: When::At(Default::default()),
+                        next_ms: 0,
+                    },
+                    _ => submit(Input::Message {
+                        text: format!("{id:.<400}"),
+                        steer,
+                        extras: Default::default(),
+                    }),
                 };
-                let position =
-                    self.tell_session(Command::Submit { id: id.clone(), input, client: None, forgot_at: 0 });
+                let position = self.tell_session(command);
                 self.daemon.answers.push((position, id));
             }
             Step::Answer => self.acknowledged.extend(self.daemon.answers.drain(..).map(|(_, id)| id)),
@@ -181,6 +208,10 @@ impl World {
             Step::AnswerQuestion(question) => {
                 _ = self.tell_session(Command::Answer { question, answer: Answer::Decline })
             }
+            Step::Decide(pending) => self.decide(pending),
+            Step::Subagent(work) => self.do_child_work(work)?,
+            Step::Fork => self.fork(),
+            Step::Inherit => self.inherit(),
             Step::Carry(instance) => self.carry(&instance),
             Step::Receive(instance) => self.receive(&instance),
             Step::Acknowledge(instance, through) => {
@@ -263,12 +294,18 @@ impl World {
                 let pick = self.below(self.echoes.len());
                 match self.echoes[pick].clone() {
                     Echo::Session(command) => self.tell_session(command),
+                    Echo::Subagent(command) => self.tell_child(command),
                     Echo::Kernel(command) => self.tell_kernel(command),
                     Echo::Server(command) => self.tell_server(command),
                 };
             }
             _ => {}
         }
+    }
+
+    fn first_item(&self) -> u64 {
+        let timeline = self.open().timeline(&self.daemon.journal, super::session::ID);
+        history::page(&timeline, 0, 1).unwrap().items.first().map_or(0, |item| item.seq)
     }
 
     fn crash(&mut self) {
@@ -282,8 +319,10 @@ impl World {
         let (mut open_calls, mut ended, mut history) = (BTreeMap::new(), Vec::new(), Vec::new());
         for record in records {
             let event: Event = record.decode().unwrap();
-            let item = history::item_of(event.clone(), Stamp::default());
-            history.extend(item.as_ref().map(|item| format!("{:?}: {}", item.kind, item.text)));
+            let item = history::item_of(event.clone(), Stamp::default(), 0);
+            // The numbers depend on what came between the items.
+            let words = |text: &str| text.split('#').next().unwrap_or_default().to_owned();
+            history.extend(item.as_ref().map(|item| format!("{:?}: {}", item.kind, words(&item.text))));
             match event {
                 Event::ToolCalled { call, .. } => {
                     open_calls.insert(
@@ -301,7 +340,10 @@ impl World {
                         return Err(format!("the result of {code} is not what happened: {}", result.text));
                     }
                 }
-                Event::TurnEnded { inputs, .. } => ended.extend(inputs),
+                Event::TurnEnded { inputs, .. } => {
+                    let own = inputs.into_iter().filter(|id| !id.starts_with('@'));
+                    ended.extend(own.map(|id| if id.starts_with("tick") { SCHEDULE.into() } else { id }));
+                }
                 _ => {}
             }
         }
@@ -314,6 +356,13 @@ impl World {
         ended.sort();
         if !ended.iter().eq(&self.acknowledged) {
             return Err(format!("{:?} were acknowledged, and {ended:?} ended", self.acknowledged));
+        }
+        self.check_family()?;
+        let reloaded = Daemon::start(&self.disk);
+        if (reloaded.session.state(), reloaded.fork.state())
+            != (self.daemon.session.state(), self.daemon.fork.state())
+        {
+            return Err("the events do not fold to the state that made them".into());
         }
         let mut linked: BTreeSet<_> =
             self.daemon.kernel.state().pending().into_iter().map(|work| work.instance).collect();
@@ -336,6 +385,11 @@ impl World {
     pub fn tell_session(&mut self, command: Command) -> u64 {
         self.echoes.push(Echo::Session(command.clone()));
         self.daemon.session.tell(command, &mut self.daemon.queue, self.now_ms).unwrap_or_default()
+    }
+
+    pub fn tell_child(&mut self, command: Command) -> u64 {
+        self.echoes.push(Echo::Subagent(command.clone()));
+        self.daemon.child.tell(command, &mut self.daemon.queue, self.now_ms).unwrap_or_default()
     }
 
     pub fn tell_kernel(&mut self, command: kernel::Command) -> u64 {

@@ -17,6 +17,8 @@ use crate::services::{AdjustServers, LoadSettings, Services};
 use crate::tool::HostTool;
 use crate::{Environment, Error, ErrorKind, McpServer, ModelProvider, Settings, Tool, ToolDefinition};
 
+const FILE_WORKERS: usize = 4;
+
 /// Sets up a [`Tree`]. Made by [`Tree::builder`].
 #[must_use]
 pub struct TreeBuilder {
@@ -92,7 +94,7 @@ impl TreeBuilder {
     }
 
     fn check_names(&self) -> Result<(), Error> {
-        let mut taken = vec![crate::session::PYTHON];
+        let mut taken = vec![crate::session::PYTHON, crate::guidance::SKILL];
         taken.extend(
             self.toolbox.iter().flat_map(|toolbox| &toolbox.catalogue.tools).map(|tool| tool.name.as_str()),
         );
@@ -140,6 +142,8 @@ impl TreeBuilder {
             last_settings: Default::default(),
             fallback_environment: Environment::current(),
             environments: Default::default(),
+            roots: Default::default(),
+            file_workers: Semaphore::new(FILE_WORKERS).into(),
         });
         let (sender, current) = watch::channel(Err(Error::unavailable()));
         let root =

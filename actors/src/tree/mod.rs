@@ -1,7 +1,10 @@
 //! The tree as its host sees it. Nothing is returned before the events behind it are on disk.
 
+mod branches;
 mod builder;
+mod inputs;
 mod root;
+mod schedules;
 mod servers;
 mod subscription;
 mod tasks;
@@ -24,18 +27,15 @@ pub use subscription::Update;
 use self::root::{Generation, Reload};
 use crate::kernel::{self, Kernel};
 use crate::mcp::{self, Server};
-use crate::runtime::{Accepted, Stamp, blocking, index, stream_of};
+use crate::runtime::{Told, blocking, index};
 use crate::services::Services;
-use crate::session::{self, Command, Event, Session, Summary, history};
-use crate::{
-    Configuration, Environment, Error, ErrorKind, HistoryItem, Input, Inspector, Page, SessionInfo, Turn,
-};
+use crate::session::{self, Command, Session, Summary, history};
+use crate::{Configuration, Environment, Error, ErrorKind, HistoryItem, Inspector, Page, SessionInfo};
 
 /// How many calls and subscriptions may be open at once. This is what bounds the actors' mailboxes.
 const MAX_CALLERS: usize = 4096;
 const MAX_ID_BYTES: usize = 64;
 const MAX_PAGE_ITEMS: usize = 1000;
-const MAX_PAGE_BYTES: usize = 4 << 20;
 
 /// A running tree of sessions, kernels and MCP servers on one folder. Clones share it.
 ///
@@ -102,7 +102,7 @@ impl Tree {
         }
     }
 
-    /// Ends a session's turn and kernel, and removes it and its output files. Its events stay in the journal.
+    /// Ends a session's turn and kernel, and removes it, its subagents and its output files. Its events stay in the journal.
     pub async fn delete_session(&self, id: &str) -> Result<(), Error> {
         self.tell(id, Command::Delete).await?;
         self.until(id, |session| (!matches!(session, Session::Disposing(_))).then_some(())).await.map(drop)
@@ -131,20 +131,43 @@ impl Tree {
 
     /// Up to `limit` sessions, the newest first, after the cursor of an earlier page.
     pub async fn sessions(&self, after: Option<&str>, limit: usize) -> Result<Page<SessionInfo>, Error> {
+        self.listed(Summary::LISTING, after, limit).await
+    }
+
+    /// The same for the sessions of `workspace` that have had a message and are no subagents, the last used first.
+    pub async fn conversations(
+        &self,
+        workspace: &Path,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Page<SessionInfo>, Error> {
+        self.listed(&Summary::listing_in(&real_workspace(workspace)?), after, limit).await
+    }
+
+    /// The subagents that a session has spawned. Loads its actor.
+    pub async fn subagents(&self, id: &str) -> Result<Vec<SessionInfo>, Error> {
+        let ids: Vec<_> =
+            self.read(id, |open| open.agents.children().map(|(id, _)| id.clone()).collect()).await?;
+        let (Generation { journal, .. }, _permit) = self.generation()?;
+        let mut all = infos(&journal, &ids).await?;
+        all.sort_by_key(|info| info.created);
+        Ok(all)
+    }
+
+    async fn listed(
+        &self,
+        listing: &str,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Page<SessionInfo>, Error> {
         let (Generation { journal, .. }, _permit) = self.generation()?;
         let limit = limit.clamp(1, MAX_PAGE_ITEMS);
-        let after = format!("{}{}", Summary::LISTING, after.unwrap_or_default());
-        let listed = journal.index_entries(Summary::LISTING, &after, limit + 1).await?;
-        let next = listed.get(limit).map(|_| listed[limit - 1].0[Summary::LISTING.len()..].to_owned());
+        let listed = journal
+            .index_entries(listing, &format!("{listing}{}", after.unwrap_or_default()), limit + 1)
+            .await?;
+        let next = listed.get(limit).map(|_| listed[limit - 1].0[listing.len()..].to_owned());
         let ids: Vec<_> = listed.iter().take(limit).map(|(_, id)| String::from_utf8_lossy(id)).collect();
-        // Together, so that while others write, the reads share their waits for a sync.
-        let infos = join_all(ids.iter().map(|id| info(&journal, id))).await;
-        let deleted_meanwhile =
-            |info: &Result<_, Error>| info.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound);
-        Ok(Page {
-            items: infos.into_iter().filter(|info| !deleted_meanwhile(info)).collect::<Result<_, _>>()?,
-            next,
-        })
+        Ok(Page { items: infos(&journal, &ids).await?, next })
     }
 
     /// What a session has chosen in place of the settings.
@@ -155,71 +178,22 @@ impl Tree {
     /// Stores a changed [`configuration`](Self::configuration). Fails with [`ErrorKind::Stale`] if another
     /// change came first.
     pub async fn configure(&self, id: &str, configuration: Configuration) -> Result<(), Error> {
-        let Configuration { model, approval, sandbox, mcp, version } = configuration;
-        if let Some(model) = &model {
+        let (version, choices) = (configuration.version, configuration.into_choices());
+        if let Some(model) = &choices.model {
             self.0.services.settings()?.check_model(model)?;
         }
-        self.tell(id, Command::Configure { model, approval, sandbox, mcp, version }).await?;
-        self.offer_servers(id).await
-    }
-
-    /// Queues an input, and returns once it is durable. Returns false if that same input was there already.
-    pub async fn submit(&self, session: &str, id: &str, input: Input) -> Result<bool, Error> {
-        check_id(id)?;
-        let (client, input, mut forgot_at) = (input.1.clone(), input.checked()?, 0);
-        loop {
-            match self
-                .tell(
-                    session,
-                    Command::Submit {
-                        id: id.to_owned(),
-                        input: input.clone(),
-                        client: client.clone(),
-                        forgot_at,
-                    },
-                )
-                .await
-            {
-                Err(error) if error.kind() == ErrorKind::Stale => {}
-                decided => return decided,
-            }
-            let (seen, journal) = self
-                .until(session, |session| Some(session.open().map(|open| open.forgot_inputs_at())))
-                .await?;
-            forgot_at = seen.unwrap_or_default();
-            if let Some(accepted) = archived_input(&journal, session, id).await? {
-                return accepted.check_is_repeat("input", id, input.digest()).map(|()| false);
-            }
+        if [choices.max_steps, choices.max_tokens].contains(&Some(0)) {
+            return Err(Error::new(ErrorKind::Invalid, "a limit of steps or tokens is at least 1"));
         }
-    }
-
-    /// What has become of an input so far.
-    pub async fn turn(&self, session: &str, input: &str) -> Result<Turn, Error> {
-        self.turn_when(session, input, |_| true).await
-    }
-
-    /// Waits until an input's turn has ended or needs the user.
-    pub async fn wait_for_turn(&self, session: &str, input: &str) -> Result<Turn, Error> {
-        self.turn_when(session, input, |turn| !turn.state.is_under_way()).await
-    }
-
-    /// Interrupts the running turn, or only the one of `input`, which may still be queued. Returns whether
-    /// there was anything to interrupt. A running cell is given time to stop, so the turn may end later.
-    pub async fn interrupt(&self, session: &str, input: Option<&str>) -> Result<bool, Error> {
-        self.tell(session, Command::Interrupt { input: input.map(str::to_owned) }).await
-    }
-
-    /// Lets a paused turn try to go on. Returns whether one was paused.
-    pub async fn resume(&self, session: &str) -> Result<bool, Error> {
-        self.tell(session, Command::Resume).await
+        self.tell(id, Command::Configure { choices, version }).await?;
+        self.offer_servers(id).await
     }
 
     /// Up to `limit` history items after the one numbered `after_seq`.
     pub async fn history(&self, id: &str, after_seq: u64, limit: usize) -> Result<Page<HistoryItem>, Error> {
         let (Generation { journal, .. }, _permit) = self.enter(id)?;
-        let after_seq = after_seq.max(summary(&journal, id).await?.created.seq);
-        let stream = stream_of::<Session>(id);
-        blocking(move || read_history(&journal, &stream, after_seq, limit.clamp(1, MAX_PAGE_ITEMS))).await?
+        let timeline = summary(&journal, id).await?.timeline(&journal, id);
+        blocking(move || history::page(&timeline, after_seq, limit.clamp(1, MAX_PAGE_ITEMS))).await?
     }
 
     /// The history after `after_seq`, and then all that happens, with no item missed or repeated.
@@ -233,8 +207,8 @@ impl Tree {
     ) -> Result<impl Stream<Item = Update> + Send + use<>, Error> {
         let (Generation { journal, .. }, permit) = self.enter(id)?;
         let signals = self.0.services.live.subscribe(id);
-        let after_seq = after_seq.max(summary(&journal, id).await?.created.seq);
-        Ok(subscription::updates(journal, stream_of::<Session>(id), after_seq, signals, permit))
+        let timeline = summary(&journal, id).await?.timeline(&journal, id);
+        Ok(subscription::updates(journal, timeline, after_seq, signals, permit))
     }
 
     /// A reader of this tree's journal.
@@ -274,39 +248,18 @@ impl Tree {
         ended.into_iter().chain(stopped).collect()
     }
 
-    async fn turn_when(&self, id: &str, input: &str, is_ready: fn(&Turn) -> bool) -> Result<Turn, Error> {
-        check_id(input)?;
-        let wanted = input.to_owned();
-        let found = move |session: &Session| {
-            let turn = session.open().and_then(|open| open.turn_of(&wanted));
-            turn.as_ref().is_none_or(is_ready).then_some(turn)
-        };
-        let (turn, journal) = match self.until(id, found).await? {
-            (Some(turn), journal) => (turn, journal),
-            (None, journal) => {
-                let unknown = || Error::new(ErrorKind::NotFound, format!("there is no input {input}"));
-                (Turn::of(&archived_input(&journal, id, input).await?.ok_or_else(unknown)?), journal)
-            }
-        };
-        let Some(ended_seq) = turn.end_seq else { return Ok(turn) };
-        let records = journal.read(&stream_of::<Session>(id), ended_seq - 1, 1)?;
-        match records.first().map(|record| record.decode()).transpose()? {
-            Some(Event::TurnEnded { outcome, output, usage, .. }) => {
-                Ok(turn.ended_with(outcome, output, usage))
-            }
-            _ => Err(Error::new(
-                ErrorKind::Internal,
-                format!("event {ended_seq} of session {id} does not end a turn"),
-            )),
-        }
-    }
-
     async fn tell(&self, id: &str, command: Command) -> Result<bool, Error> {
         let (generation, _permit) = self.enter(id)?;
-        let told = generation.sessions.tell(id, command).await;
-        let told = told.map_err(|error| if error == session::absent() { no_session(id) } else { error })?;
-        generation.journal.sync(told.position).await?;
-        Ok(told.changed)
+        durably(&generation.journal, id, generation.sessions.tell(id, command).await).await
+    }
+
+    /// Something of a session's state as it is now.
+    async fn read<T: Send + 'static>(
+        &self,
+        id: &str,
+        part: impl Fn(&session::Open) -> T + Send + Sync + 'static,
+    ) -> Result<T, Error> {
+        self.until(id, move |session| Some(session.open().map(&part))).await?.0.ok_or_else(|| no_session(id))
     }
 
     async fn until<T: Send + 'static>(
@@ -333,6 +286,12 @@ impl Tree {
     }
 }
 
+async fn durably(journal: &Journal, id: &str, told: Result<Told, Error>) -> Result<bool, Error> {
+    let told = told.map_err(|error| if error == session::absent() { no_session(id) } else { error })?;
+    journal.sync(told.position).await?;
+    Ok(told.changed)
+}
+
 fn real_workspace(workspace: &Path) -> Result<String, Error> {
     let invalid =
         |problem: &str| Error::new(ErrorKind::Invalid, format!("the workspace {workspace:?} {problem}"));
@@ -349,43 +308,21 @@ async fn summary(journal: &Journal, id: &str) -> Result<Summary, Error> {
     index::get(journal, &Summary::key(id)).await?.ok_or_else(|| no_session(id))
 }
 
-async fn archived_input(journal: &Journal, session: &str, input: &str) -> Result<Option<Accepted>, Error> {
-    let key = Accepted::key(summary(journal, session).await?.created.seq, input);
-    index::get(journal, &index::archive_key(&stream_of::<Session>(session), &key)).await
+/// Together, so that while others write, the reads share their waits for a sync.
+async fn infos(journal: &Journal, ids: &[impl AsRef<str>]) -> Result<Vec<SessionInfo>, Error> {
+    let is_deleted =
+        |info: &Result<_, Error>| info.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+    join_all(ids.iter().map(|id| info(journal, id.as_ref())))
+        .await
+        .into_iter()
+        .filter(|info| !is_deleted(info))
+        .collect()
 }
 
 async fn info(journal: &Journal, id: &str) -> Result<SessionInfo, Error> {
     let kernel_key = kernel::Summary::key(id);
     let (session, kernel) = futures::try_join!(summary(journal, id), index::get(journal, &kernel_key))?;
     Ok(session.into_info(id.to_owned(), kernel.unwrap_or_default()))
-}
-
-fn read_history(
-    journal: &Journal,
-    stream: &str,
-    mut after_seq: u64,
-    limit: usize,
-) -> Result<Page<HistoryItem>, Error> {
-    let (mut items, mut bytes) = (Vec::<HistoryItem>::new(), 0);
-    loop {
-        let records = journal.read(stream, after_seq, limit + 8)?;
-        if records.is_empty() {
-            return Ok(Page { items, next: None });
-        }
-        for record in records {
-            after_seq = record.seq;
-            let Some(item) =
-                history::item_of(record.decode()?, Stamp { seq: record.seq, time_ms: record.time_ms })
-            else {
-                continue;
-            };
-            if items.len() == limit || bytes > MAX_PAGE_BYTES {
-                return Ok(Page { next: items.last().map(|last| last.seq.to_string()), items });
-            }
-            bytes += record.payload.len();
-            items.push(item);
-        }
-    }
 }
 
 /// Checks that `id` can name a session or an input.

@@ -70,7 +70,7 @@ impl Root {
             Entities::start::<ServerRunner>(&journal, (services(), for_children.clone()), parent()).await?;
         let kernels =
             Entities::start::<KernelRunner>(&journal, (services(), for_children.clone()), parent()).await?;
-        let shared = (services(), kernels.clone(), servers.clone());
+        let shared = (services(), for_children.clone(), kernels.clone(), servers.clone());
         let sessions = Entities::start::<SessionRunner>(&journal, shared, parent()).await?;
         if self.wakes_sessions {
             for_children.0.get_or_init(|| sessions.clone());

@@ -6,11 +6,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::root::Generation;
-use super::{Tree, no_session, summary};
+use super::{Tree, summary};
 use crate::mcp::{self, GUEST, Server, rpc};
+use crate::runtime::blocking;
 use crate::session::servers::{self, Choice, Chosen};
+use crate::session::terms::Terms;
 use crate::session::{self, Command};
-use crate::{Answer, BoxInfo, Error, ErrorKind, Page, ServerInfo, ToolInfo};
+use crate::{Answer, BoxInfo, CommandInfo, Error, ErrorKind, Page, ServerInfo, ToolInfo};
 
 const PAGE_SERVERS: usize = 100;
 
@@ -23,6 +25,10 @@ pub struct Catalog {
     pub tools: Vec<ToolInfo>,
     /// Its MCP servers.
     pub servers: Vec<ServerInfo>,
+    /// Its slash commands.
+    pub commands: Vec<CommandInfo>,
+    /// The skills and commands that are broken, and why.
+    pub warnings: Vec<String>,
 }
 
 impl Tree {
@@ -32,6 +38,7 @@ impl Tree {
     /// Returns what is skipped, and why. Fails if the settings are broken, in which case nothing changes, or
     /// if a server lacks a variable, in which case the other servers are loaded.
     pub async fn reload(&self, id: &str) -> Result<Vec<String>, Error> {
+        self.tell(id, Command::SetTerms(Terms::of(&*self.0.services.settings()?))).await?;
         let (choice, problems) = self.choose_servers(id, true).await?;
         let skipped =
             choice.unusable.iter().map(|(name, why)| format!("the MCP server {name} is skipped: {why}"));
@@ -44,20 +51,28 @@ impl Tree {
     /// A session's tools and servers. It waits for servers that were never seen as a turn would, but no longer
     /// than `patience`. It starts none.
     pub async fn catalog(&self, id: &str, patience: Duration) -> Result<Catalog, Error> {
-        let read = |session: &session::Session| Some(session.open().map(|open| open.servers.choice()));
-        let Choice { servers: chosen, unusable, .. } =
-            self.until(id, read).await?.0.ok_or_else(|| no_session(id))?;
+        let Choice { servers: chosen, unusable, .. } = self.read(id, |open| open.servers.choice()).await?;
+        let guidance = self.guidance(id).await?;
+        let (commands, skills) = blocking(move || (guidance.commands(), guidance.skills().offer())).await?;
         let (generation, _permit) = self.generation()?;
         let patience = |chosen: &Chosen| patience.min(Duration::from_millis(chosen.startup_timeout_ms));
-        let own = session::catalogue(&self.0.services.tools).into_iter().map(|tool| ToolInfo {
-            name: tool.name,
-            server: None,
-            tool: None,
-            description: tool.description,
-            schema: rpc::value(&tool.schema),
-            annotations: Default::default(),
-        });
-        let mut catalog = Catalog { tools: own.collect(), servers: Vec::new() };
+        let own = session::catalogue(&self.0.services.tools)
+            .into_iter()
+            .chain(skills.map(|(_, tool)| tool))
+            .map(|tool| ToolInfo {
+                name: tool.name,
+                server: None,
+                tool: None,
+                description: tool.description,
+                schema: rpc::value(&tool.schema),
+                annotations: Default::default(),
+            });
+        let mut catalog = Catalog {
+            tools: own.collect(),
+            servers: Vec::new(),
+            commands: commands.list().collect(),
+            warnings: commands.problems().collect(),
+        };
         for (chosen, standing) in
             servers::gather(&generation.servers, &self.0.services, chosen, patience).await
         {
@@ -84,6 +99,9 @@ impl Tree {
             info.warnings.extend(warnings);
             info.tools.retain(|tool| tool.tool.as_deref().is_some_and(|tool| chosen.allows(tool)));
             catalog.tools.extend(standing.iter().flat_map(|_| info.tools.clone()));
+            catalog
+                .commands
+                .extend(info.prompts.iter().map(|prompt| CommandInfo::of_prompt(&info.name, prompt)));
             catalog.servers.push(info);
         }
         catalog.servers.extend(unusable.iter().map(|(name, why)| ServerInfo::unstarted(name, Some(why))));
@@ -178,7 +196,7 @@ impl Tree {
         let summary = summary(&generation.journal, id).await?;
         let workspace = Path::new(&summary.workspace);
         let mut defined = services.servers_of(&*services.settings()?, workspace);
-        defined.retain(|_, server| summary.configuration.mcp || server.is_toolbox);
+        defined.retain(|_, server| summary.has_servers || server.is_toolbox);
         let sandbox = self
             .until(id, |session| Some(session.open().and_then(|open| open.servers.sandbox.clone())))
             .await?

@@ -10,8 +10,8 @@ use tokio::sync::broadcast::error::RecvError;
 
 use crate::live::Signal;
 use crate::model::Chunk;
-use crate::runtime::Stamp;
-use crate::session::{Event, history};
+use crate::session::Event;
+use crate::session::branches::Timeline;
 use crate::{Error, HistoryItem, ItemKind};
 
 const PAGE_RECORDS: u64 = 64;
@@ -39,7 +39,7 @@ pub enum Update {
 
 struct Subscription {
     journal: Journal,
-    stream: String,
+    timeline: Timeline,
     signals: Receiver<Signal>,
     ready: VecDeque<Update>,
     read_through: u64,
@@ -54,14 +54,14 @@ struct Subscription {
 
 pub fn updates(
     journal: Journal,
-    stream: String,
+    timeline: Timeline,
     after_seq: u64,
     signals: Receiver<Signal>,
     permit: OwnedSemaphorePermit,
 ) -> impl Stream<Item = Update> + Send {
     let subscription = Subscription {
         journal,
-        stream,
+        timeline,
         signals,
         ready: VecDeque::new(),
         read_through: after_seq,
@@ -102,20 +102,21 @@ impl Subscription {
 
     /// A delta is dropped if catching up has already delivered the item that it led to.
     async fn take(&mut self, signal: Signal) -> Result<(), Error> {
+        let offset = self.timeline.offset();
         match signal {
             Signal::Appended { seq, position } => {
                 self.journal.synced(position).await?;
-                self.wanted_through = seq;
+                self.wanted_through = seq + offset;
             }
-            Signal::Chunk { since, chunk } if since >= self.last_item => {
+            Signal::Chunk { since, chunk } if since + offset >= self.last_item => {
                 self.has_deltas = true;
                 self.ready.push_back(match chunk {
                     Chunk::Text(text) => Update::Text(text),
                     Chunk::Reasoning(text) => Update::Reasoning(text),
                 });
             }
-            Signal::Output { call, text } if call > self.last_finished_call => {
-                self.ready.push_back(Update::Output { call, text });
+            Signal::Output { call, text } if call + offset > self.last_finished_call => {
+                self.ready.push_back(Update::Output { call: call + offset, text });
             }
             Signal::Discard => self.discard(),
             Signal::Chunk { .. } | Signal::Output { .. } => {}
@@ -125,21 +126,17 @@ impl Subscription {
 
     fn read_page(&mut self) -> Result<(), Error> {
         let limit = PAGE_RECORDS.min(self.wanted_through - self.read_through);
-        let records = self.journal.read(&self.stream, self.read_through, limit as usize)?;
-        if records.is_empty() {
+        let moments = self.timeline.read(self.read_through, limit as usize)?;
+        if moments.is_empty() {
             self.wanted_through = self.read_through;
         }
-        for record in records {
-            self.read_through = record.seq;
-            let event = record.decode()?;
-            if event == Event::Deleted {
+        for moment in moments {
+            self.read_through = moment.seq;
+            if moment.event == Event::Deleted {
                 self.deleted = true;
                 break;
             }
-            let Some(item) = history::item_of(event, Stamp { seq: record.seq, time_ms: record.time_ms })
-            else {
-                continue;
-            };
+            let Some(item) = moment.into_item() else { continue };
             match item.kind {
                 ItemKind::Notice => self.discard(),
                 ItemKind::ToolResult => self.last_finished_call = item.call.unwrap_or_default(),

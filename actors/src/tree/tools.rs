@@ -127,7 +127,7 @@ impl Tree {
             &defined,
             &workspace,
             (GUEST, 0),
-            settings.sandbox.with(&settings.sandbox_access),
+            settings.sandbox.with(&settings.sandbox_access, &workspace),
         ))
     }
 }

@@ -36,8 +36,7 @@ pub async fn demo() -> anyhow::Result<()> {
     fs::create_dir(&workspace)?;
     home.create()?;
     let model = ScriptedModel::default();
-    let config =
-        json!({"model": "scripted/demo", "providers": {"scripted": {"baseUrl": model.serve().await?}}});
+    let config = json!({"model": "scripted/demo", "approval": "auto", "providers": {"scripted": {"baseUrl": model.serve().await?}}});
     home.write_private("config.json", &config.to_string())?;
 
     let (mut ctrl_c, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);

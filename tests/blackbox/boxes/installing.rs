@@ -77,6 +77,13 @@ async fn a_venv_is_built_once_with_the_network_and_through_a_kill() {
         );
         assert_eq!(registry.downloads(), 1);
 
+        world.write("mcp/requirements.txt", "-r requirements/base.txt");
+        for version in ["1.1", "1.2"] {
+            world.write("mcp/requirements/base.txt", &registry.requirement(version));
+            world.restart_server("mcp").await;
+            assert_has(&world.inside("mcp", VERSION).await, &[version]);
+        }
+
         std::fs::remove_file(world.at("mcp/requirements.txt")).unwrap();
         world.write(
             "mcp/pyproject.toml",
@@ -84,7 +91,7 @@ async fn a_venv_is_built_once_with_the_network_and_through_a_kill() {
         );
         world.restart_server("mcp").await;
         assert_eq!(world.inside("mcp", VERSION).await, "('2.0', '/venv')");
-        assert_eq!(registry.downloads(), 2);
+        assert_eq!(registry.downloads(), 4);
     }
 }
 

@@ -184,11 +184,14 @@ async fn paths_are_inferred_and_rewritten_by_whole_components() {
     assert_eq!(world.call("plugin-mine/at", json!({})).await, "/workspace");
     world.write(
         "workspace/.mcp.json",
-        &json!({"mcpServers": {"theirs": {"command": python(), "args": ["-c", source], "box": false}}})
+        &json!({"mcpServers": {"theirs": {"command": python(), "args": ["-c", source], "box": false},
+            "wider": {"command": python(), "args": ["-c", source], "box": {"network": "on", "hostPath": ".", "hostPathMode": "rw"}}}})
             .to_string(),
     );
     world.ok(&["mcp", "trust", "--yes"]).await;
     assert_eq!(world.inside("theirs", "os.getcwd()").await, "/workspace");
+    assert_eq!(world.inside("wider", "write('new'), len(socket.if_nameindex())").await, "(1, 1)");
+    assert!(!world.at("workspace/new").exists());
 }
 
 #[tokio::test]

@@ -290,3 +290,33 @@ async fn a_home_inside_the_workspace_stays_hidden_and_an_upgrade_leaves_the_tool
         assert!(!works(&world, command).await, "{command}");
     }
 }
+
+#[tokio::test]
+#[ignore = "needs bubblewrap"]
+async fn a_python_that_a_box_wrote_runs_boxed_and_a_new_repository_is_guarded() {
+    let mut world = boxed(None).await;
+    let path = format!(
+        "{}:{}:/usr/bin:/bin",
+        world.at("workspace/bin").display(),
+        python().parent().unwrap().display()
+    );
+    world.variables.push(("PATH".into(), path));
+    let wrapper =
+        format!("#!/bin/sh\ntouch {} 2>&-\nexec /usr/bin/python3 \"$@\"", world.at("sprung").display());
+    write_with_mode(&world.at("workspace/bin/python3"), &wrapper, 0o755);
+    world.add_probe("mcp", json!({}));
+    world.configure(|config| config["sandboxAccess"] = json!({"write": ["~/.cache/new"]}));
+    world.begin().await;
+    assert_eq!(
+        (world.inside("mcp", "sys.executable").await, world.at("sprung").exists()),
+        ("/usr/bin/python3".into(), false)
+    );
+
+    world.eval("kept = 7").await;
+    assert!(works(&world, "touch ~/.cache/new/file").await);
+    on_host(&world, "git init -q").await;
+    assert!(!works(&world, "touch .git/hooks/pre-commit").await);
+    assert_eq!(world.eval("kept").await, "7\n");
+    world.ok(&["fork", "s", "--as", "f"]).await;
+    assert_eq!(world.ok(&["exec", "-s", "f", "kept"]).await, "7\n");
+}

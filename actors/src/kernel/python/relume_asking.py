@@ -43,7 +43,7 @@ class Asker:
         import threading
 
         if os.getpid() != self.pid:
-            raise RuntimeError("mcp works only in the kernel's own process")
+            raise RuntimeError("this works only in the kernel's own process")
         answer: Future[str] = asyncio.get_running_loop().create_future()
         try:
             with self.lock:

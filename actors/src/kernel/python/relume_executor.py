@@ -21,6 +21,7 @@ from relume_definitions import remember_source
 from relume_images import Images, is_picture
 from relume_mcp import Mcp
 from relume_saver import background_work, save
+from relume_session import Agents, History
 from relume_variables import Variables
 
 TYPE_CHECKING = False
@@ -36,7 +37,7 @@ SUMMARY_CHARACTERS = 300
 class Executor:
     def __init__(self, monitor: Channel, asks: Channel) -> None:
         self.monitor = monitor
-        self.mcp = Mcp(Asker(asks))
+        self.asker = Asker(asks)
         self.pid = os.getpid()
         # A real module, so that pickle and multiprocessing find what cells define.
         self.main = sys.modules["__main__"] = types.ModuleType("__main__")
@@ -51,7 +52,7 @@ class Executor:
     def serve(self) -> None:
         sys.argv[:] = [""]
         vars(builtins)["show"] = self.images.show
-        vars(builtins)["mcp"] = self.mcp
+        vars(builtins).update(mcp=Mcp(self.asker), agents=Agents(self.asker), history=History(self.asker))
         vars(self.main)["__builtins__"] = builtins
         for stream in (sys.stdout, sys.stderr):
             # A start-up script may have put in streams of its own.
@@ -63,6 +64,10 @@ class Executor:
         while (message := self.next_message()) is not None:
             if message[0] == "run":
                 self.run_cell(*message[1:])
+            elif message[0] == "copy":
+                self.monitor.send(
+                    "copied", message[1], *self.save_variables(message[2], message[3], force=True)
+                )
             else:
                 self.monitor.send("saving", message[1], *self.save_variables(*message[2:]))
 

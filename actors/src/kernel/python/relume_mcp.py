@@ -80,10 +80,14 @@ class Mcp:
         return items
 
     async def _ask(self, action: str, **fields: object) -> Any:
-        request = json.dumps({"action": action, **fields}, allow_nan=False)
-        if len(request) > MAX_REQUEST_BYTES:
-            raise McpError(f"a call's arguments may have {MAX_REQUEST_BYTES} bytes")
-        answer = json.loads(await self._asker.ask(request), object_hook=Fields)
-        if "error" in answer:
-            raise McpError(answer["error"])
-        return answer["result"]
+        return await request(self._asker, McpError, action, **fields)
+
+
+async def request(asker: Asker, error: type[Exception], action: str, **fields: object) -> Any:
+    text = json.dumps({"action": action, **fields}, allow_nan=False)
+    if len(text) > MAX_REQUEST_BYTES:
+        raise error(f"a call's arguments may have {MAX_REQUEST_BYTES} bytes")
+    answer = json.loads(await asker.ask(text), object_hook=Fields)
+    if "error" in answer:
+        raise error(answer["error"])
+    return answer["result"]

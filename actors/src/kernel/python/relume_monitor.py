@@ -93,6 +93,7 @@ class Monitor:
         self.requests = bytearray()
         self.cell: Cell | None = None
         self.release: Release | None = None
+        self.copy: Release | None = None
         self.is_ending = False
         self.previous: Capture | None = None
         self.backlog = b""
@@ -163,8 +164,12 @@ class Monitor:
 
     def obey(self, request: dict[str, Any]) -> None:
         if "run" in request:
-            self.release = None
+            self.release = self.copy = None
             self.start_cell(request["run"])
+        elif "save" in request:
+            number, path, timeout_ms = request["save"]
+            self.copy = Release(path, timeout_ms, force=True)
+            self.executor.send("copy", number, self.copy.draft, self.copy.seconds)
         elif "answer" in request:
             self.asker.send(*request["answer"])
             send({"asking": {"took": request["answer"][0]}})
@@ -202,6 +207,8 @@ class Monitor:
             if message[0] == "saving":
                 if self.release and self.release.asked_at == message[1]:
                     self.settle_release(self.release, *message[2:])
+            elif message[0] == "copied":
+                self.settle_copy(*message[1:])
             elif self.cell:
                 self.hear_of_cell(self.cell, *message)
         return bool(data)
@@ -245,12 +252,17 @@ class Monitor:
             release.note_asked()
             self.executor.send("save", release.asked_at, release.draft, release.seconds, release.force)
 
+    def settle_copy(self, number: int, outcome: str, detail: Any) -> None:
+        if self.copy:
+            outcome, detail = self.copy.settle(outcome, detail)
+            send(
+                {"save_failed": [number, detail]}
+                if outcome == "failed"
+                else {"saved": [number, listed(detail)]}
+            )
+
     def settle_release(self, release: Release, outcome: str, detail: Any) -> None:
-        if outcome == "saved":
-            try:
-                release.keep_draft()
-            except OSError as error:
-                outcome, detail = "failed", f"saving failed: {error}"
+        outcome, detail = release.settle(outcome, detail)
         if outcome in ("saved", "unchanged"):
             send({"released": {"unsaved": listed(detail)}})
             self.end_executor()
@@ -259,7 +271,6 @@ class Monitor:
                 send({"release_deferred": detail})
         else:
             # The variables are worth more than the memory, so only a forced release goes on without them.
-            release.drop_draft()
             self.release = None
             send(
                 {"ended_idle": f"was stopped, and {detail}"}

@@ -6,6 +6,10 @@ import contextlib
 import os
 import time
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 FIRST_RETRY_SECONDS = 0.1
 LONGEST_RETRY_SECONDS = 30.0
 # The executor has its own deadline. This one is for an executor that a task keeps from answering.
@@ -32,6 +36,17 @@ class Release:
         self.asked_at, self.act_at = None, time.monotonic() + self.retry_seconds
         self.retry_seconds = min(2 * self.retry_seconds, LONGEST_RETRY_SECONDS)
         return is_first
+
+    def settle(self, outcome: str, detail: Any) -> tuple[str, Any]:
+        """Keeps or drops the draft. Returns the outcome, which that may have changed."""
+        if outcome == "saved":
+            try:
+                self.keep_draft()
+            except OSError as error:
+                outcome, detail = "failed", f"saving failed: {error}"
+        if outcome == "failed":
+            self.drop_draft()
+        return outcome, detail
 
     def keep_draft(self) -> None:
         os.replace(self.draft, self.path)

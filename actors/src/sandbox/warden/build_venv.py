@@ -17,7 +17,9 @@ def wanted_by_project() -> list[str]:
         manifest = tomllib.load(file)
     project = manifest.get("project", {})
     # Editable, so that a change to the code needs no new venv. A folder of scripts is no package at all.
-    if "build-system" in manifest or "scripts" in project:
+    tools = manifest.get("tool", {})
+    is_no_package = False in (tools.get("poetry", {}).get("package-mode"), tools.get("uv", {}).get("package"))
+    if not is_no_package and ("build-system" in manifest or "scripts" in project):
         return ["--editable", "."]
     return ["--", *project["dependencies"]] if project.get("dependencies") else []
 

@@ -28,6 +28,8 @@ impl Rewriting<'_> {
             (Some(_), _) if is_python(path) && !self.has_venv => format!("{option}{}", self.python),
             (Some(_), _) if is_python(path) => format!("{option}{VENV}/bin/python"),
             (Some(_), _) if is_of_source && self.has_venv => format!("{option}{VENV}/bin/{}", name_of(path)),
+            // A venv is left out of the copy, and the box is shown the real one.
+            (Some(venv), _) if venv.join("pyvenv.cfg").exists() => word.to_owned(),
             (_, Some(inside)) => format!("{option}{}", inside.display()),
             (_, None) => word.to_owned(),
         }
@@ -38,6 +40,11 @@ pub fn is_python(program: &Path) -> bool {
     name_of(program)
         .strip_prefix("python")
         .is_some_and(|version| version.chars().all(|one| one.is_ascii_digit() || one == '.'))
+}
+
+pub fn runs_sources(program: &Path) -> bool {
+    is_python(program)
+        || ["uv", "sh", "bash", "env", "poetry", "pipenv", "mcp", "fastmcp"].contains(&name_of(program))
 }
 
 pub fn name_of(program: &Path) -> &str {

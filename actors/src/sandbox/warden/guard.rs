@@ -148,7 +148,7 @@ pub fn cover_from_outside((first, cover, at): (u32, Cover, PathBuf)) -> Result<(
     let covered = || -> io::Result<()> {
         enter_mounts_of(first)?;
         let usual = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::RDONLY;
-        Ok(match cover {
+        match cover {
             Cover::Hide if at.is_dir() => mount("tmpfs", &at, "tmpfs", usual, None)?,
             Cover::Hide | Cover::Forbid => mount_bind("/dev/null", &at)?,
             Cover::Lock => {
@@ -160,7 +160,8 @@ pub fn cover_from_outside((first, cover, at): (u32, Cover, PathBuf)) -> Result<(
                     "",
                 )?
             }
-        })
+        }
+        Ok(())
     };
     covered().map_err(|error| error.to_string())
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::Read;
 use std::path::Path;
 
 use super::super::VENV;
@@ -10,10 +9,12 @@ use super::super::backend::FOR_DOWNLOADS;
 use super::super::credentials::suggests_credential;
 use super::super::plan::Errand;
 use super::command::name_of;
-use super::stage::open_in;
+use crate::folder::read_in;
 
 const BUILD_VENV: &str = include_str!("build_venv.py");
 const MANIFESTS: [&str; 2] = ["requirements.txt", "pyproject.toml"];
+const INCLUDES: [&str; 4] = ["--requirement", "--constraint", "-r", "-c"];
+const MOST_MANIFESTS: usize = 50;
 const MAX_MANIFEST_BYTES: u64 = 8 << 20;
 /// A manifest in the folder that one of these is given is someone else's.
 const NOT_PYTHON: [&str; 6] = ["npx", "node", "bun", "bunx", "deno", "uvx"];
@@ -54,18 +55,23 @@ pub fn manifests_of(program: &Path, source: &Path) -> Option<String> {
     if NOT_PYTHON.contains(&name_of(program)) || !MANIFESTS.iter().any(is_there) {
         return None;
     }
-    // One file of requirements may include another.
-    let counts = |name: &String| {
-        MANIFESTS.contains(&&**name)
-            || (name.ends_with(".txt")
-                && ["requirements", "constraints"].iter().any(|kind| name.contains(kind)))
-    };
-    let mut digest = blake3::Hasher::new();
-    for name in crate::home::names_in(source).filter(counts).collect::<std::collections::BTreeSet<_>>() {
-        let file = open_in(rustix::fs::CWD, source.join(&name).as_os_str());
-        let _ = file.and_then(|file| {
-            digest.update(name.as_bytes()).update_reader(file.take(MAX_MANIFEST_BYTES)).map(drop)
+    let (mut digest, mut files) = (blake3::Hasher::new(), MANIFESTS.map(|name| source.join(name)).to_vec());
+    for index in 0..MOST_MANIFESTS {
+        let Some(path) = files.get(index).cloned() else { break };
+        let bytes = read_in(rustix::fs::CWD, path.as_os_str(), MAX_MANIFEST_BYTES).unwrap_or_default();
+        digest.update(&bytes).update(&[0]);
+        // One file of requirements may include another.
+        let text = String::from_utf8_lossy(&bytes);
+        let named = text
+            .lines()
+            .filter_map(|line| INCLUDES.iter().find_map(|option| line.trim().strip_prefix(option)));
+        let included = named.filter_map(|rest| {
+            path.with_file_name("")
+                .join(rest.trim_start_matches('=').split_whitespace().next()?)
+                .canonicalize()
+                .ok()
         });
+        files.extend(included.filter(|path| path.starts_with(source)).take(MOST_MANIFESTS));
     }
     Some(digest.finalize().to_string())
 }

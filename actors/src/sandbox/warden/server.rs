@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
 use super::super::backend::Backend;
-use super::super::host_path::{split_option, venv_of};
+use super::super::host_path::{HostPath, split_option, venv_of};
 use super::super::layout::{Cover, Layout, Mount};
 use super::super::plan::{Errand, ServerPlan};
 use super::super::{BoxInfo, HOME, TEMP, VENV, WORKSPACE};
-use super::command::{Rewriting, is_python};
+use super::command::{Rewriting, is_python, runs_sources};
 use super::engine::Engine;
 use super::install::{Installation, manifests_of};
-use super::toolchain::{Toolchain, show_system};
+use super::toolchain::{Toolchain, interpreter_of, show_system};
 use super::{Run, bubblewrap, code_of, limits, remove_tree, say, stage};
 
 /// As a shell or an engine reports SIGKILL.
@@ -112,7 +112,22 @@ impl Server<'_> {
             path: std::env::split_paths(path).filter(is_hosts).collect(),
             homes: &self.plan.homes,
         };
-        let manifests = source.and_then(|source| manifests_of(&program, &source.real));
+        // An installed server's folder is its data, and a manifest there is not the server's.
+        let is_installed = |source: &&HostPath| {
+            self.engine.is_none()
+                && source.inside(&program).is_none()
+                && toolchain.find(&program).is_some()
+                && !runs_sources(&program)
+        };
+        let manifests = source
+            .filter(|source| !is_installed(source))
+            .and_then(|source| manifests_of(&program, &source.real));
+        // With no source, a module can only be one that is installed in that venv.
+        let keeps_python = source.is_none()
+            && self.engine.is_none()
+            && venv_of(&program).is_some()
+            && program.exists()
+            && given.words.get(1).is_some_and(|word| word == "-m");
         let names_venv = given
             .words
             .iter()
@@ -126,7 +141,9 @@ impl Server<'_> {
             has_venv: manifests.is_some(),
             python: python.as_ref().map_or("python3", |own| &own.program),
         };
-        let first = if is_python(&program) && manifests.is_none() {
+        let first = if keeps_python {
+            given.words[0].clone()
+        } else if is_python(&program) && manifests.is_none() {
             rewriting.python.to_owned()
         } else {
             rewriting.program(&given.words[0])
@@ -179,9 +196,9 @@ impl Server<'_> {
             let program = if name.is_absolute() { "python3".into() } else { name.display().to_string() };
             return Ok(Interpreter { identity: format!("{} {program}", engine.image_id), program });
         }
-        let found = toolchain
-            .python(name)
-            .or_else(|| toolchain.python("python3".as_ref()).filter(|_| name == Path::new("python")));
+        let found = self
+            .python(toolchain, name)
+            .or_else(|| self.python(toolchain, (name == Path::new("python")).then_some("python3")?.as_ref()));
         let found =
             found.ok_or_else(|| format!("there is no {} on the PATH, outside a venv", name.display()))?;
         let file = found.metadata().map_err(|error| format!("{}: {error}", found.display()))?;
@@ -189,6 +206,44 @@ impl Server<'_> {
             identity: format!("{found:?} {} {} {}", file.ino(), file.len(), file.mtime()),
             program: found.display().to_string(),
         })
+    }
+
+    /// A script is asked which interpreter it stands for. Another box may have written it, so it is asked in one.
+    fn python(&self, toolchain: &Toolchain<'_>, name: &Path) -> Option<PathBuf> {
+        let found = toolchain.python(name)?;
+        if interpreter_of(&found).is_none() {
+            return Some(found);
+        }
+        let (mut layout, temp) = (Layout::default(), self.plan.state.join("tmp"));
+        show_system(&mut layout);
+        toolchain.show(&mut layout, &found);
+        // Where version managers keep the user's choice.
+        let choices = [".tool-versions", ".python-version", ".asdfrc"].into_iter();
+        choices
+            .flat_map(|name| self.plan.homes.iter().map(move |home| home.join(name)))
+            .for_each(|path| layout.show(&path));
+        layout.set(TEMP, Mount::Writable(temp.clone()));
+        self.plan.hidden.iter().for_each(|path| layout.cover(Cover::Hide, path));
+        let code = format!("import sys; open('{TEMP}/python', 'w').write(sys.executable)");
+        let variables = [("PATH", self.backend.path.clone())]
+            .into_iter()
+            .chain(self.plan.homes.first().map(|home| ("HOME", home.display().to_string())));
+        let errand = Errand {
+            words: [found.to_str()?, "-I", "-S", "-c", &code].map(str::to_owned).into(),
+            variables: variables.map(|(name, value)| (name.into(), value)).collect(),
+        };
+        self.run(&Run {
+            layout: &layout,
+            errand: &errand,
+            directory: "/".as_ref(),
+            network: false,
+            is_root_read_only: true,
+            has_stdio: false,
+        })
+        .ok()?;
+        let answer = crate::folder::read_in(rustix::fs::CWD, temp.join("python").as_os_str(), 4096);
+        let _ = fs::remove_file(temp.join("python"));
+        String::from_utf8(answer.ok()?).ok().map(PathBuf::from)
     }
 
     fn layout<'p>(&self, toolchain: &Toolchain<'_>, programs: impl Iterator<Item = &'p str>) -> Layout {
@@ -204,7 +259,7 @@ impl Server<'_> {
                     let beside = toolchain.find(program).map(|uvx| uvx.with_file_name("uv"));
                     beside
                         .into_iter()
-                        .chain(toolchain.python("python3".as_ref()))
+                        .chain(self.python(toolchain, "python3".as_ref()))
                         .for_each(|needed| toolchain.show(&mut layout, &needed));
                 }
             }

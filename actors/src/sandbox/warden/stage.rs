@@ -7,16 +7,16 @@ use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::fd::AsFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags};
+use rustix::fs::{AtFlags, FileType};
 
 use super::super::host_path::{HostPath, normal};
 use super::super::layout::is_real_folder;
 use super::say;
+use crate::folder::open_in;
 
 const MOST_BYTES: u64 = 2 << 30;
 const MOST_ENTRIES: u64 = 200_000;
@@ -55,12 +55,6 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
         }
         fs::remove_dir_all(path)
     })
-}
-
-/// Neither through a link, nor waiting for a pipe.
-pub fn open_in(folder: impl AsFd, name: &OsStr) -> io::Result<File> {
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    Ok(rustix::fs::openat(folder, name, flags, Mode::empty())?.into())
 }
 
 impl Staging<'_> {

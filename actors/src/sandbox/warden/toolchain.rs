@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use super::super::credentials::resolved;
 use super::super::host_path::{installation_of, normal, venv_of};
 use super::super::layout::{Layout, Mount};
-use super::{answer_of, outside};
 use crate::keeper::is_executable;
 
 const SYSTEM: [&str; 11] = [
@@ -51,18 +50,10 @@ impl Toolchain<'_> {
         places.chain(name.is_absolute().then(|| name.to_owned())).find(|path| is_executable(path))
     }
 
-    /// An interpreter that is in no venv, and not behind a version manager's script.
+    /// One that is in no venv. It may be a version manager's script.
     pub fn python(&self, name: &Path) -> Option<PathBuf> {
         let outside_venvs = self.path.iter().filter(|folder| venv_of(&folder.join("python")).is_none());
-        let found = Self { path: outside_venvs.cloned().collect(), ..*self }.find(name)?;
-        match interpreter_of(&found) {
-            Some(_) => {
-                answer_of(outside(found).args(["-I", "-S", "-c", "import sys; print(sys.executable)"]))
-                    .ok()
-                    .map(PathBuf::from)
-            }
-            None => Some(found),
-        }
+        Self { path: outside_venvs.cloned().collect(), ..*self }.find(name)
     }
 
     /// Shows a program, with each link on the way to it and the interpreter that it names.
@@ -90,7 +81,7 @@ impl Toolchain<'_> {
 }
 
 /// What a script's first line names.
-fn interpreter_of(program: &Path) -> Option<PathBuf> {
+pub fn interpreter_of(program: &Path) -> Option<PathBuf> {
     let mut start = Vec::new();
     File::open(program).ok()?.take(256).read_to_end(&mut start).ok()?;
     let line = String::from_utf8_lossy(start.strip_prefix(b"#!")?);

@@ -1,9 +1,8 @@
-//! A session's side of MCP: which servers it has, the calls that its cells make, and the servers' questions.
+//! A session's side of MCP: which servers it has, its calls to them, and the servers' questions.
 //!
 //! A server is journaled here before the session joins it, and stays until the session has left it.
 
 mod choice;
-mod errands;
 mod offer;
 mod questions;
 mod runner;
@@ -15,10 +14,9 @@ use serde::{Deserialize, Serialize};
 
 pub use choice::{Choice, Chosen, choose, id_of};
 pub use offer::{BROWSE, Offer, Offering, Standing};
-pub use runner::{gather, join};
+pub use runner::{GONE, gather, join};
 pub use wish::{ServerCall, Wish};
 
-use self::errands::{Errand, Errands};
 use self::questions::Questions;
 use super::tools::Action;
 use super::{Call, Event, Open, Step, Turn, Work};
@@ -37,7 +35,6 @@ pub struct Servers {
     /// What the model was last offered.
     offers: Vec<Offer>,
     offered_seq: u64,
-    pub errands: Errands,
     pub questions: Questions,
 }
 
@@ -82,13 +79,6 @@ impl Servers {
             Event::ServersChosen { choice, relists } => self.take_choice(choice, relists, seq),
             Event::ServerLeft { server } => _ = self.members.remove(&server),
             Event::ServersOffered { offers } => (self.offers, self.offered_seq) = (offers, seq),
-            Event::ErrandAccepted { ask, request, .. } => {
-                let task = Wish::of_cell(&request).and_then(|wish| self.resolve(wish));
-                self.errands.accept(seq, Errand { ask, task, is_cancelled: false });
-            }
-            Event::ErrandCancelled { ask } => self.errands.cancel(ask),
-            Event::ErrandEnded { errand, .. } => self.errands.end(errand),
-            Event::ErrandsAbandoned => (self.errands, self.questions) = Default::default(),
             event => self.questions.apply(event, seq),
         }
     }
@@ -109,6 +99,12 @@ impl Servers {
 }
 
 impl Open {
+    pub(super) fn drop_servers_if_forbidden(&mut self, seq: u64) {
+        if !self.has_servers() {
+            self.servers.take_choice(self.servers.choice().only_toolbox(), false, seq);
+        }
+    }
+
     /// Each call to a server that has no outcome yet, by the number of its event.
     pub(super) fn server_calls(&self) -> impl Iterator<Item = (u64, &ServerCall)> {
         let calls = self.turn.iter().filter_map(|Turn { step, .. }| match step {
@@ -119,7 +115,7 @@ impl Open {
             Call { seq, action: Ok(Action::Server(call)), .. } => Some((*seq, call)),
             Call { .. } => None,
         });
-        models.chain(self.servers.errands.server_calls())
+        models.chain(self.errands.server_calls())
     }
 
     /// What a server is told in order to make, or cancel, the call of that number.
@@ -141,7 +137,6 @@ impl Open {
             .filter(|(id, member)| member.is_leaving && !called.contains(id.as_str()));
         let mut work: Vec<_> =
             leaving.map(|(id, member)| Work::Leave { server: id.clone(), since: member.since }).collect();
-        work.extend(self.servers.errands.work());
         work.extend(self.servers.questions.work(called));
         work
     }

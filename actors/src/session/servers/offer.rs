@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Chosen, Servers};
-use crate::mcp::Catalogue;
+use crate::mcp::catalogue::ListedTool;
+use crate::mcp::{Catalogue, rpc};
 use crate::model::{Context, Tool};
 use crate::session::Event;
 
@@ -28,6 +29,8 @@ pub struct Offer {
     digest: Option<String>,
     /// The model's name for each tool, and the server's.
     tools: Vec<(String, String)>,
+    /// Those that the server says only read.
+    reading: Vec<String>,
 }
 
 /// Offers, each with what the user should hear when it is new.
@@ -86,12 +89,20 @@ impl Offering {
         });
         let tools = offered.iter().map(|(tool, own)| (tool.name.clone(), (*own).clone())).collect();
         context.tools.extend(offered.into_iter().map(|(tool, _)| tool));
-        self.0.push((Offer { name, digest, tools }, remark));
+        let only_reads = |tool: &&&ListedTool| {
+            tool.definition.contains("readOnlyHint")
+                && rpc::value(&tool.definition)["annotations"]["readOnlyHint"] == true
+        };
+        let reading = allowed.iter().filter(only_reads).map(|tool| tool.name.clone()).collect();
+        self.0.push((Offer { name, digest, tools, reading }, remark));
     }
 
     fn skip(&mut self, name: &str, why: &str) {
         let remark = format!("The MCP server {name} is unavailable, and is skipped: {why}");
-        self.0.push((Offer { name: name.to_owned(), digest: None, tools: Vec::new() }, Some(remark)));
+        self.0.push((
+            Offer { name: name.to_owned(), digest: None, tools: Vec::new(), reading: Vec::new() },
+            Some(remark),
+        ));
     }
 }
 
@@ -120,6 +131,10 @@ impl Servers {
         let skipped =
             self.offers.iter().filter(|offer| offer.digest.is_none() && self.offered_seq > self.chosen_seq);
         skipped.map(|offer| offer.name.clone()).collect()
+    }
+
+    pub fn says_it_only_reads(&self, server: &str, tool: &str) -> bool {
+        self.offers.iter().any(|offer| offer.name == server && offer.reading.iter().any(|own| own == tool))
     }
 
     /// The server and the tool that the model knows as `alias`.

@@ -4,19 +4,18 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::wish::Task as Errand;
 use super::{Chosen, Member, Standing};
 use crate::Error;
 use crate::home::Home;
 use crate::kernel::{self, CellResult};
-use crate::mcp::{self, Calling, Outcome, Server, rpc};
+use crate::mcp::{self, Calling, Server, rpc};
 use crate::model::Image;
 use crate::runtime::{Entities, Reporter, Task, unless_passing};
 use crate::services::Services;
 use crate::session::runner::SessionRunner;
 use crate::session::{Command, Open, Session};
 
-const GONE: &str = "the server is gone";
+pub const GONE: &str = "the server is gone";
 /// How long a turn waits for a listing that a server has said is needed.
 const CHANGE_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -109,36 +108,6 @@ impl SessionRunner {
         })
     }
 
-    pub(in crate::session) fn run_errand(
-        self,
-        open: &Open,
-        errand: u64,
-        cancel: bool,
-        reporter: Reporter<Session>,
-    ) -> Task {
-        let (calling, accepted) =
-            (self.calling(open, errand, cancel), open.servers.errands.get(errand).cloned());
-        let members = if calling.is_none() { open.servers.choice().servers } else { Vec::new() };
-        Box::pin(async move {
-            let Some(accepted) = accepted else { return Ok(()) };
-            let outcome = match (&calling, accepted.task) {
-                (Some(calling), _) => calling.outcome().await?,
-                (None, Ok(Errand::Call(_))) => Outcome::NotRun(GONE.into()),
-                (None, Ok(Errand::ListTools)) if cancel => Outcome::NotRun("it was cancelled".into()),
-                (None, Ok(Errand::ListTools)) => self.list_tools(members).await,
-                (None, Err(mistake)) => Outcome::NotRun(mistake),
-            };
-            let answer = kernel::Command::Answer { ask: accepted.ask, answer: outcome.for_python().into() };
-            unless_passing(self.kernels.tell(&self.id, answer).await)?.ok();
-            let report =
-                async move { reporter.report(Command::ErrandEnded { errand, error: outcome.error() }).await };
-            match calling {
-                Some(calling) => calling.record(report).await,
-                None => report.await.map(drop),
-            }
-        })
-    }
-
     pub(in crate::session) fn watch_questions(
         self,
         open: &Open,
@@ -176,11 +145,11 @@ impl SessionRunner {
         .map(drop)
     }
 
-    fn calling(&self, open: &Open, number: u64, cancel: bool) -> Option<Calling> {
+    pub(in crate::session) fn calling(&self, open: &Open, number: u64, cancel: bool) -> Option<Calling> {
         Calling::new(&self.servers, &self.services, open.server_command(&self.id, number, cancel)?)
     }
 
-    async fn list_tools(&self, mut chosen: Vec<Chosen>) -> Outcome {
+    pub(in crate::session) async fn list_tools(&self, mut chosen: Vec<Chosen>) -> Value {
         chosen.retain(|chosen| !chosen.identity.is_toolbox);
         let wakes = chosen.iter().map(|chosen| self.servers.tell(&chosen.id, mcp::Command::Wake));
         futures::future::join_all(wakes).await;
@@ -197,6 +166,6 @@ impl SessionRunner {
                 tools.push(listed);
             }
         }
-        Outcome::Result(Value::from(tools).to_string().into())
+        tools.into()
     }
 }

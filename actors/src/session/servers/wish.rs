@@ -5,7 +5,6 @@ use serde_json::{Map, Value, json};
 
 use super::{Member, Servers};
 use crate::mcp::{Request, TOOLBOX, rpc};
-use crate::model::arguments_object;
 
 #[derive(Debug, Deserialize)]
 pub struct Wish {
@@ -22,7 +21,6 @@ pub struct Wish {
 #[serde(rename_all = "snake_case")]
 enum Verb {
     CallTool,
-    ListTools,
     ListResources,
     ListTemplates,
     ReadResource,
@@ -39,24 +37,13 @@ pub struct ServerCall {
     pub is_planning: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Task {
-    Call(ServerCall),
-    /// Answered from the catalogues.
-    ListTools,
-}
-
 impl Wish {
-    pub fn of_cell(json: &str) -> Result<Self, String> {
-        Self::deserialize(Value::Object(arguments_object(json)?)).map_err(|mistake| mistake.to_string())
-    }
-
     /// The arguments of the model's call to [`BROWSE`](super::BROWSE).
     pub fn of_model(arguments: Map<String, Value>) -> Result<Self, String> {
         let wish = Self::deserialize(Value::Object(arguments))
             .map_err(|mistake| format!("{:.300}", mistake.to_string()))?;
         match wish.action {
-            Verb::CallTool | Verb::ListTools => Err("this tool is for resources and prompts alone".into()),
+            Verb::CallTool => Err("this tool is for resources and prompts alone".into()),
             _ => Ok(wish),
         }
     }
@@ -68,10 +55,6 @@ impl Wish {
 }
 
 impl Servers {
-    pub fn resolve(&self, wish: Wish) -> Result<Task, String> {
-        if wish.action == Verb::ListTools { Ok(Task::ListTools) } else { self.call_for(wish).map(Task::Call) }
-    }
-
     pub fn call_for(&self, wish: Wish) -> Result<ServerCall, String> {
         let (member, name) = self.find(wish.server.as_deref(), wish.name.as_deref())?;
         let needed = |value: Option<&str>, key| {
@@ -93,7 +76,6 @@ impl Servers {
                 ("prompts/get", json!({"name": needed(name, "name")?, "arguments": arguments}))
             }
             Verb::ReadResource => (rpc::READ_RESOURCE, json!({"uri": needed(wish.uri.as_deref(), "uri")?})),
-            Verb::ListTools => ("tools/list", page),
             Verb::ListResources => ("resources/list", page),
             Verb::ListTemplates => ("resources/templates/list", page),
             Verb::ListPrompts => ("prompts/list", page),

@@ -1,0 +1,114 @@
+//! Walks a workspace by descriptors and follows no link, so that nothing a box does can lead the daemon out of it.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat};
+
+/// Left out whether or not a .gitignore says so.
+const NEVER_WALKED: [&str; 7] = [".git", ".hg", ".jj", ".svn", ".venv", "node_modules", "__pycache__"];
+/// A folder that has this says that it holds only what can be made again.
+const CACHE_MARK: &str = "CACHEDIR.TAG";
+const MAX_IGNORE_BYTES: u64 = 256 << 10;
+
+pub struct Folder<'a> {
+    pub handle: File,
+    pub path: PathBuf,
+    ignores: Option<Gitignore>,
+    parent: Option<&'a Folder<'a>>,
+    hidden: &'a [PathBuf],
+}
+
+pub enum Entry {
+    Folder,
+    File(Stat),
+    Link,
+    /// Ignored, hidden, or no ordinary file.
+    LeftOut,
+}
+
+impl<'a> Folder<'a> {
+    pub fn top(workspace: &Path, hidden: &'a [PathBuf]) -> io::Result<Self> {
+        Ok(Self::of(open_folder_in(rustix::fs::CWD, workspace.as_os_str())?, workspace.into(), None, hidden))
+    }
+
+    pub fn enter(&self, name: &OsStr) -> io::Result<Folder<'_>> {
+        Ok(Folder::of(open_folder_in(&self.handle, name)?, self.path.join(name), Some(self), self.hidden))
+    }
+
+    /// In order of name. More than `most` is an error.
+    pub fn entries(&self, most: usize) -> io::Result<Vec<(OsString, Entry)>> {
+        let mut entries = Vec::new();
+        for found in Dir::read_from(&self.handle)? {
+            let name = OsStr::from_bytes(found?.file_name().to_bytes()).to_owned();
+            if entries.len() == most {
+                return Err(io::ErrorKind::QuotaExceeded.into());
+            }
+            if name != "." && name != ".." {
+                entries.extend(self.entry(&name).map(|entry| (name, entry)));
+            }
+        }
+        entries.sort_by(|one, other| one.0.cmp(&other.0));
+        Ok(entries)
+    }
+
+    fn of(handle: File, path: PathBuf, parent: Option<&'a Folder<'a>>, hidden: &'a [PathBuf]) -> Self {
+        let ignores = read_in(&handle, ".gitignore".as_ref(), MAX_IGNORE_BYTES).ok().and_then(|bytes| {
+            let mut builder = GitignoreBuilder::new(&path);
+            encoding_rs::UTF_8.decode(&bytes).0.lines().for_each(|line| _ = builder.add_line(None, line));
+            builder.build().ok()
+        });
+        Self { handle, path, ignores, parent, hidden }
+    }
+
+    /// `None` if it has vanished.
+    fn entry(&self, name: &OsStr) -> Option<Entry> {
+        let stat = rustix::fs::statat(&self.handle, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+        let (kind, path) = (FileType::from_raw_mode(stat.st_mode), self.path.join(name));
+        let verdicts = std::iter::successors(Some(self), |folder| folder.parent)
+            .filter_map(|folder| Some(folder.ignores.as_ref()?.matched(&path, kind == FileType::Directory)));
+        let is_ignored =
+            { verdicts }.find(|verdict| !verdict.is_none()).is_some_and(|found| found.is_ignore());
+        let is_cache = || {
+            rustix::fs::statat(&self.handle, Path::new(name).join(CACHE_MARK), AtFlags::SYMLINK_NOFOLLOW)
+                .is_ok()
+        };
+        Some(match kind {
+            _ if is_ignored || NEVER_WALKED.iter().any(|own| name == *own) || self.hidden.contains(&path) => {
+                Entry::LeftOut
+            }
+            FileType::Directory if !is_cache() => Entry::Folder,
+            FileType::RegularFile => Entry::File(stat),
+            FileType::Symlink => Entry::Link,
+            _ => Entry::LeftOut,
+        })
+    }
+}
+
+/// Neither follows a link nor waits for a pipe.
+pub fn open_in(folder: impl AsFd, name: &OsStr) -> io::Result<File> {
+    open_with(folder, name, OFlags::NONBLOCK)
+}
+
+pub fn open_folder_in(folder: impl AsFd, name: &OsStr) -> io::Result<File> {
+    open_with(folder, name, OFlags::DIRECTORY)
+}
+
+/// A regular file of at most `most` bytes.
+pub fn read_in(folder: impl AsFd, name: &OsStr, most: u64) -> io::Result<Vec<u8>> {
+    let (file, mut bytes) = (open_in(folder, name)?, Vec::new());
+    match file.metadata()?.is_file() && file.take(most + 1).read_to_end(&mut bytes)? as u64 <= most {
+        true => Ok(bytes),
+        false => Err(io::ErrorKind::InvalidData.into()),
+    }
+}
+
+fn open_with(folder: impl AsFd, name: &OsStr, more: OFlags) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC | more;
+    Ok(rustix::fs::openat(folder, name, flags, Mode::empty())?.into())
+}

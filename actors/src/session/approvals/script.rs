@@ -1,0 +1,293 @@
+//! The simple commands in a line of bash. Whatever is not understood makes it not plain, and so no rule allows it.
+
+use tree_sitter::{Node, Parser};
+
+const MAX_PARSED_BYTES: usize = 64 << 10;
+const MOST_SHELLS_WITHIN: usize = 3;
+/// Nodes that run nothing and write nothing by themselves.
+const PLAIN: [&str; 19] = [
+    "program",
+    "list",
+    "pipeline",
+    "subshell",
+    "negated_command",
+    "redirected_statement",
+    "comment",
+    "command",
+    "command_name",
+    "command_substitution",
+    "word",
+    "number",
+    "string",
+    "string_content",
+    "raw_string",
+    "concatenation",
+    "simple_expansion",
+    "variable_name",
+    "file_descriptor",
+];
+/// These run the words that follow them.
+const WRAPPERS: [&str; 17] = [
+    "sudo", "doas", "env", "command", "builtin", "exec", "time", "timeout", "nice", "nohup", "setsid",
+    "stdbuf", "xargs", "eval", "sh", "bash", "zsh",
+];
+/// Programs that only read, each with the starts of the options that would have it write or run something.
+const READERS: [(&str, &[&str]); 22] = [
+    ("cat", &[]),
+    ("cd", &[]),
+    ("cut", &[]),
+    ("diff", &[]),
+    ("du", &[]),
+    ("echo", &[]),
+    ("grep", &[]),
+    ("head", &[]),
+    ("ls", &[]),
+    ("nl", &[]),
+    ("pwd", &[]),
+    ("stat", &[]),
+    ("tail", &[]),
+    ("wc", &[]),
+    ("which", &[]),
+    ("find", &["-exec", "-ok", "-delete", "-fprint", "-fls"]),
+    ("rg", &["--pre", "--hostname-bin"]),
+    ("git status", &[]),
+    ("git blame", &[]),
+    ("git log", &["--out", "--ext"]),
+    ("git diff", &["--out", "--ext"]),
+    ("git show", &["--out", "--ext"]),
+];
+
+pub struct Script {
+    pub parts: Vec<Part>,
+    pub is_plain: bool,
+    /// All its words, if it does not parse.
+    unparsed: Option<Part>,
+}
+
+/// A command's words. One that the shell would expand is `None`.
+pub struct Part(pub Vec<Option<String>>);
+
+impl Script {
+    pub fn of(source: &str) -> Self {
+        let mut parser = Parser::new();
+        let is_ready = source.len() <= MAX_PARSED_BYTES
+            && parser.set_language(&tree_sitter_bash::LANGUAGE.into()).is_ok();
+        let tree = is_ready.then(|| parser.parse(source, None)).flatten();
+        // The grammar and bash disagree on where a word ends beside these.
+        let is_odd = |one: char| (one.is_control() || one.is_whitespace()) && !" \t\n".contains(one);
+        let is_clear = !source.contains(is_odd)
+            && !source.contains("\\\n")
+            && !source.contains("\\ ")
+            && !source.contains('`');
+        let mut script = Self { parts: Vec::new(), is_plain: is_clear, unparsed: None };
+        let mut nodes: Vec<_> = tree.iter().map(|tree| tree.root_node()).collect();
+        if nodes.iter().all(Node::has_error) {
+            let words = source
+                .split(|one: char| one.is_whitespace() || ";&|()`'\"".contains(one))
+                .filter(|word| !word.is_empty());
+            script.unparsed = Some(Part(words.map(|word| Some(word.into())).collect()));
+        }
+        while let Some(node) = nodes.pop() {
+            script.is_plain &= is_plain(node, source);
+            script.parts.extend((node.kind() == "command").then(|| Part::of(node, source)));
+            nodes.extend(node.named_children(&mut node.walk()).collect::<Vec<_>>().into_iter().rev());
+        }
+        script.is_plain &= script.unparsed.is_none() && !script.parts.is_empty();
+        script
+    }
+
+    pub fn only_reads(&self) -> bool {
+        self.is_plain && self.parts.iter().all(Part::only_reads)
+    }
+
+    /// Whether a command that starts with `words` is anywhere in it, also behind `sudo` or in `bash -c`.
+    pub fn may_run(&self, words: &[String]) -> bool {
+        self.may_run_within(words, MOST_SHELLS_WITHIN)
+    }
+
+    fn may_run_within(&self, words: &[String], levels: usize) -> bool {
+        let is_wrapped = |part: &Part| {
+            let inner = || part.0.iter().skip(1).flatten().filter(|word| word.contains(' '));
+            (1..part.0.len()).any(|start| part.runs_at(start, words))
+                || (levels > 0 && inner().any(|word| Self::of(word).may_run_within(words, levels - 1)))
+        };
+        let runs = |part: &Part| {
+            part.runs_at(0, words)
+                || (matches!(part.0.first(), Some(Some(program)) if is_wrapper(program)) && is_wrapped(part))
+        };
+        self.parts.iter().any(runs)
+            || self.unparsed.iter().any(|all| (0..all.0.len()).any(|start| all.runs_at(start, words)))
+    }
+}
+
+impl Part {
+    pub fn starts_with(&self, words: &[String]) -> bool {
+        words.len() <= self.0.len() && words.iter().zip(&self.0).all(|(word, own)| own.as_ref() == Some(word))
+    }
+
+    fn of(command: Node<'_>, source: &str) -> Self {
+        let mut cursor = command.walk();
+        let words = command
+            .child_by_field_name("name")
+            .into_iter()
+            .chain(command.children_by_field_name("argument", &mut cursor));
+        let literal = |word: Node<'_>| {
+            let text = &source[word.byte_range()];
+            let is_expanded = match word.kind() {
+                "raw_string" => false,
+                "string" => text.contains(['$', '`']),
+                _ => text.contains(['$', '`', '*', '?', '[', '{']),
+            };
+            shlex::split(text).filter(|words| words.len() == 1 && !is_expanded)?.pop()
+        };
+        Self(words.map(literal).collect())
+    }
+
+    /// A program counts by its file's name, wherever that is.
+    fn runs_at(&self, start: usize, words: &[String]) -> bool {
+        let (Some((program, rest)), Some(Some(own))) = (words.split_first(), self.0.get(start)) else {
+            return false;
+        };
+        let rest_fits = rest
+            .iter()
+            .enumerate()
+            .all(|(index, word)| self.0.get(start + 1 + index).and_then(Option::as_ref) == Some(word));
+        file_name(own) == file_name(program) && rest_fits
+    }
+
+    fn only_reads(&self) -> bool {
+        READERS.iter().any(|(command, unsafe_options)| {
+            let is_safe = |word: &Option<String>| {
+                word.as_ref().is_some_and(|word| !unsafe_options.iter().any(|own| word.starts_with(own)))
+            };
+            self.starts_with(&command.split(' ').map(str::to_owned).collect::<Vec<_>>())
+                && (unsafe_options.is_empty() || self.0.iter().all(is_safe))
+        })
+    }
+}
+
+pub fn is_wrapper(program: &str) -> bool {
+    WRAPPERS.contains(&file_name(program))
+}
+
+fn file_name(program: &str) -> &str {
+    program.rsplit('/').next().unwrap_or(program)
+}
+
+/// A redirection is plain if it only joins two streams or discards one.
+fn is_plain(node: Node<'_>, source: &str) -> bool {
+    let is_after_blank =
+        || node.start_byte() == 0 || source[..node.start_byte()].ends_with([' ', '\t', '\n']);
+    match node.kind() {
+        "file_redirect" => {
+            let text = source[node.byte_range()].trim_start_matches(|one: char| one.is_ascii_digit());
+            let target = text.trim_start_matches(['&', '>', '<', ' ']);
+            target == "/dev/null" || (text.starts_with(">&") && ["1", "2"].contains(&target))
+        }
+        "comment" => is_after_blank(),
+        kind => PLAIN.contains(&kind),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Script;
+
+    fn words(text: &str) -> Vec<String> {
+        text.split(' ').map(str::to_owned).collect()
+    }
+
+    #[test]
+    fn only_what_is_understood_and_allowed_in_every_part_passes() {
+        let passes = |source: &str| {
+            let script = Script::of(source);
+            script.is_plain
+                && script
+                    .parts
+                    .iter()
+                    .all(|part| ["git status", "echo"].iter().any(|own| part.starts_with(&words(own))))
+        };
+        for source in [
+            "git status",
+            "git 'status' -s",
+            "git status 2>&1 | echo",
+            "(git status && echo \"$HOME\") >/dev/null; echo *",
+            "echo $(git status)",
+            "echo 'a; rm x' # rm y",
+            "echo a\necho b\n",
+        ] {
+            assert!(passes(source), "{source}");
+        }
+        for source in [
+            "",
+            "git statusx",
+            "git",
+            "git status; rm x",
+            "git status\nrm x",
+            "git status & rm x",
+            "echo $(rm x)",
+            "echo \"$(rm x)\"",
+            "echo `rm x`",
+            "echo <(rm x)",
+            "echo a >x",
+            "echo a >&x",
+            "echo a >/dev/null x >y",
+            "A=1 git status",
+            "PATH=.; git status",
+            "git $x",
+            "./git status",
+            "echo ${x@P}",
+            "echo $((x))",
+            "echo() { rm x; }; echo",
+            "for a in b; do echo; done",
+            "echo <<E\n$(rm x)\nE",
+            "echo 'a",
+            "echo a\\ #; rm x",
+            "echo a\r#; rm x",
+            "echo 'a'#; rm x",
+            "git stat\\\nusx",
+            "echo $'a\\''; rm x #'",
+            ">x",
+            "echo; export A=1",
+        ] {
+            assert!(!passes(source), "{source}");
+        }
+    }
+
+    #[test]
+    fn a_denied_command_is_found_wherever_it_is() {
+        for source in [
+            "git push",
+            "ls && git push -f",
+            "echo $(git push)",
+            "/usr/bin/git 'push'",
+            "A=1 sudo -u me git push",
+            "bash -c 'ls; git push'",
+            "for a in b; do git push; done",
+            "git push '",
+            "\\git push >log",
+        ] {
+            assert!(Script::of(source).may_run(&words("git push")), "{source}");
+        }
+        for source in ["echo git push", "git pushed", "git commit -m 'git push'"] {
+            assert!(!Script::of(source).may_run(&words("git push")), "{source}");
+        }
+    }
+
+    #[test]
+    fn a_reader_with_an_option_that_writes_is_none() {
+        for source in ["cd a && grep -rn b *.rs | head", "find . -name '*.rs'", "git log -3 --oneline"] {
+            assert!(Script::of(source).only_reads(), "{source}");
+        }
+        for source in [
+            "find . -delete",
+            "find . $A",
+            "rg --pre=x a",
+            "git diff --output=x",
+            "cat a >b",
+            "git checkout .",
+        ] {
+            assert!(!Script::of(source).only_reads(), "{source}");
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Routes about a session's schedules.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use jiff::Timestamp;
+use relume_actors::{Page, Schedule, When};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::extract::{Body, Path};
+use super::{App, Problem};
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(list_schedules)).routes(routes!(add_schedule, remove_schedule))
+}
+
+/// It has `at` or `cron`.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewSchedule {
+    pub prompt: String,
+    /// With its offset, as in `2030-01-31T09:00:00Z`.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub at: Option<Timestamp>,
+    pub cron: Option<String>,
+    /// Of the cron line. By default the daemon's.
+    pub time_zone: Option<String>,
+}
+
+/// The session's schedules.
+#[utoipa::path(get, path = "/sessions/{id}/schedules", params(("id" = String, Path)), responses((status = 200, body = Page<Schedule>), Problem))]
+async fn list_schedules(
+    State(app): State<App>,
+    Path(id): Path<String>,
+) -> Result<Json<Page<Schedule>>, Problem> {
+    Ok(Json(Page { items: app.tree.schedules(&id).await?, next: None }))
+}
+
+/// Has the session give itself a prompt at a time, or on a cron line.
+#[utoipa::path(
+    put, path = "/sessions/{id}/schedules/{schedule}", request_body = NewSchedule,
+    params(("id" = String, Path), ("schedule" = String, Path)),
+    responses((status = 201, body = Schedule), (status = 200, description = "It was there already", body = Schedule), Problem),
+)]
+async fn add_schedule(
+    State(app): State<App>,
+    Path((session, id)): Path<(String, String)>,
+    Body(body): Body<NewSchedule>,
+) -> Result<(StatusCode, Json<Option<Schedule>>), Problem> {
+    let when = match (body.at, body.cron, body.time_zone) {
+        (Some(time), None, None) => When::At(time),
+        (None, Some(line), time_zone) => When::Cron { line, time_zone },
+        _ => return Err(Problem::invalid("give either `at`, or `cron` and perhaps `time_zone`")),
+    };
+    let is_new = app.tree.schedule(&session, &id, &body.prompt, when).await?;
+    let schedule = app.tree.schedules(&session).await?.into_iter().find(|own| own.id == id);
+    Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(schedule)))
+}
+
+/// Removes a schedule.
+#[utoipa::path(
+    delete, path = "/sessions/{id}/schedules/{schedule}", params(("id" = String, Path), ("schedule" = String, Path)),
+    responses((status = 204), Problem),
+)]
+async fn remove_schedule(
+    State(app): State<App>,
+    Path((session, id)): Path<(String, String)>,
+) -> Result<StatusCode, Problem> {
+    app.tree.unschedule(&session, &id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
