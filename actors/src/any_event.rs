@@ -76,7 +76,10 @@ impl AnyEvent {
             }
             Self::Session(
                 session::Event::UserSaid { extras, .. }
-                | session::Event::InputAccepted { input: session::Input::Message { extras, .. }, .. },
+                | session::Event::InputAccepted {
+                    input: session::Input::Message { extras, .. } | session::Input::Tick { extras, .. },
+                    ..
+                },
             ) => extras.all_images().map(|image| image.blob).collect(),
             Self::Session(_) | Self::Kernel(_) | Self::Server(_) | Self::Gateway(_) => Vec::new(),
         }

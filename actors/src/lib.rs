@@ -60,6 +60,8 @@ pub use checkpoints::{Diff, FileChange, FileStatus};
 pub use environment::Environment;
 pub use error::{Error, ErrorKind};
 pub use gateway::view::{Invocation, Task};
+#[doc(hidden)]
+pub use guidance::command_in;
 pub use guidance::{CommandInfo, CommandSource};
 pub use inspect::{Entry, Inspector};
 pub use keeper::run_keeper_if_asked;

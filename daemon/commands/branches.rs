@@ -38,6 +38,7 @@ pub async fn diff(client: &Client, id: &str, seq: Option<u64>, json: bool) -> an
         let what = match file.status {
             FileStatus::Added => "Added",
             FileStatus::Deleted => "Deleted",
+            FileStatus::Unknown => "Ignored or too large, before or after",
             _ => "Changed",
         };
         match file.patch.as_ref().filter(|patch| !patch.is_empty()) {

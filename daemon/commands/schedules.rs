@@ -59,13 +59,15 @@ pub async fn run(client: &Client, command: ScheduleCommand) -> anyhow::Result<()
                 path_of(&id, &name.map_or_else(|| random_hex(4), Ok)?)?,
                 NewSchedule { prompt: turn::text_or_stdin(prompt)?, at, cron, time_zone },
             );
+            let made = (!turn::exists(client, Some(&id)).await?).then(|| id.clone());
             turn::open(
                 client,
                 &SessionArgs { session: Some(id), workspace: None, json: false },
                 turn::session_of_folder,
             )
             .await?;
-            let added: Schedule = client.send(Method::PUT, &path, &body).await?;
+            let added = client.send(Method::PUT, &path, &body).await;
+            let added: Schedule = turn::undo_if_refused(client, made.as_ref(), added).await?;
             terminal::note(Style::Faint, &format!("Next: {}", next_of(&added)));
             terminal::print_line(Style::Plain, &added.id);
         }

@@ -87,6 +87,15 @@ impl<'a> Submission<'a> {
                 tokio::time::sleep(std::time::Duration::from_millis(200)).await;
                 let session: SessionInfo = self.client.get(&self.session_path).await?;
                 match (session.state, turn.state) {
+                    (SessionState::Paused | SessionState::AwaitingApproval, TurnState::Queued)
+                        if matches!(self.body, InputBody::Rewind { .. }) =>
+                    {
+                        self.withdraw().await?;
+                        let how = format!("settle it, or end it with `relume interrupt {}`", session.id);
+                        return Err(exit::usage(format!(
+                            "nothing is rewound, since a turn waits for you; {how}"
+                        )));
+                    }
                     (SessionState::Paused, TurnState::Paused) => return Ok(turn),
                     (SessionState::Paused, _) => {
                         let (reason, id) = (session.paused_because.unwrap_or_default(), session.id);
@@ -120,6 +129,10 @@ impl<'a> Submission<'a> {
     async fn interrupt_on(&self, ctrl_c: oneshot::Receiver<()>) -> anyhow::Result<()> {
         ctrl_c.await?;
         terminal::note(Style::Warning, "\nInterrupting. Press Ctrl-C again to leave at once.");
+        self.withdraw().await
+    }
+
+    async fn withdraw(&self) -> anyhow::Result<()> {
         let path = format!("{}/interrupt", self.session_path);
         self.client.send::<Value>(Method::POST, &path, &json!({"input": self.id})).await.map(drop)
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use relume_actors::{Catalog, Page, SessionInfo, ToolInfo};
+use relume_actors::{Catalog, Page, SessionInfo, ToolInfo, command_in};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -45,13 +45,40 @@ pub async fn run(client: &Client, mut args: RunArgs) -> anyhow::Result<()> {
     if args.continues {
         args.session.session = Some(last_conversation(client, args.session.workspace.take()).await?);
     }
+    let is_new = !exists(client, args.session.session.as_deref()).await?;
     let session = open(client, &args.session, |_| random_hex(4)).await?;
     args.choices.apply(client, &session.id, false).await?;
     if !is_named && !args.detach {
         terminal::note(Style::Faint, &format!("session {}", session.id));
     }
-    let input = Submission::new(client, session, body)?;
-    if args.detach { input.detach(args.session.json).await } else { input.follow(args.session.json).await }
+    let (id, input) = (session.id.clone(), Submission::new(client, session, body)?);
+    let json = args.session.json;
+    let outcome = if args.detach { input.detach(json).await } else { input.follow(json).await };
+    undo_if_refused(client, is_new.then_some(&id), outcome).await
+}
+
+pub async fn exists(client: &Client, session: Option<&str>) -> anyhow::Result<bool> {
+    let Some(id) = session else { return Ok(false) };
+    match client.get::<SessionInfo>(&session_path(id)?).await {
+        Err(error) if Refusal::has_code(&error, "not_found") => Ok(false),
+        found => found.map(|_| true),
+    }
+}
+
+/// A mistake leaves behind no session that was made for it.
+pub async fn undo_if_refused<T>(
+    client: &Client,
+    made: Option<&String>,
+    outcome: anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let is_refused = |error: &anyhow::Error| error.downcast_ref::<Refusal>().is_some_and(Refusal::is_usage);
+    if let Some(id) = made.filter(|_| outcome.as_ref().is_err_and(is_refused)) {
+        let path = session_path(id)?;
+        if client.get::<Page<Value>>(&format!("{path}/history?limit=1")).await?.items.is_empty() {
+            client.json::<()>(Method::DELETE, &path, |request| request).await?;
+        }
+    }
+    outcome
 }
 
 pub async fn exec(client: &Client, args: ExecArgs) -> anyhow::Result<()> {
@@ -67,13 +94,6 @@ pub async fn give(client: &Client, id: &str, body: InputBody) -> anyhow::Result<
     let session = client.get(&session_path(id)?).await?;
     client.attach(id).await?;
     Submission::new(client, session, body)?.follow(false).await
-}
-
-/// A path such as /etc/hosts is no command, and nor is anything after a leading space.
-fn command_in(prompt: &str) -> Option<(&str, &str)> {
-    let typed = prompt.strip_prefix('/')?;
-    Some(typed.split_once(char::is_whitespace).unwrap_or((typed, "")))
-        .filter(|(id, _)| id.starts_with(char::is_alphanumeric) && !id.contains('/'))
 }
 
 fn images_in(files: &[PathBuf]) -> anyhow::Result<Vec<String>> {

@@ -50,6 +50,8 @@ pub enum FileStatus {
     Modified,
     /// It is gone.
     Deleted,
+    /// It is ignored or too large on one side, so it may have changed.
+    Unknown,
 }
 
 struct Comparison<'a> {
@@ -78,7 +80,7 @@ impl Comparison<'_> {
         for difference in self.store.differences(old, new)? {
             let path = at.join(difference.name());
             let status = match difference.leaves() {
-                [None, None] => None,
+                [None, None] => difference.is_unknown().then_some(FileStatus::Unknown),
                 [None, Some(_)] => Some(FileStatus::Added),
                 [Some(_), None] => Some(FileStatus::Deleted),
                 [Some(_), Some(_)] => Some(FileStatus::Modified),
@@ -86,7 +88,7 @@ impl Comparison<'_> {
             self.diff.is_cut |= self.diff.files.len() == MOST_FILES;
             if let Some(status) = status.filter(|_| self.diff.files.len() < MOST_FILES) {
                 let path = path.to_string_lossy().into_owned();
-                let patch = self.patch(&path, difference.leaves())?;
+                let patch = self.patch(&path, difference.leaves())?.filter(|_| status != FileStatus::Unknown);
                 self.diff.files.push(FileChange { path, status, patch });
             }
             if let [old, new] = difference.folders()

@@ -74,8 +74,10 @@ impl Store {
         let names: BTreeSet<_> = old.keys().chain(new.keys()).cloned().collect();
         let all =
             names.into_iter().map(|name| Difference { old: old.remove(&name), new: new.remove(&name), name });
-        let counts =
-            |one: &Difference| one.old != one.new && ![&one.old, &one.new].contains(&&Some(Node::LeftOut));
+        // What is ignored comes and goes all the time.
+        let counts = |one: &Difference| {
+            one.old != one.new && !(one.is_unknown() && (one.old.is_none() || one.new.is_none()))
+        };
         Ok(all.filter(counts).collect())
     }
 }
@@ -85,12 +87,21 @@ impl Difference {
         OsStr::from_bytes(&self.name)
     }
 
+    /// It was copied on one side alone.
+    fn is_unknown(&self) -> bool {
+        [&self.old, &self.new].contains(&&Some(Node::LeftOut))
+    }
+
+    fn known(&self) -> [Option<&Node>; 2] {
+        [&self.old, &self.new].map(|node| node.as_ref().filter(|_| !self.is_unknown()))
+    }
+
     fn folders(&self) -> [Option<BlobId>; 2] {
-        [&self.old, &self.new].map(|node| if let Some(Node::Folder(id)) = node { Some(*id) } else { None })
+        self.known().map(|node| if let Some(Node::Folder(id)) = node { Some(*id) } else { None })
     }
 
     /// The files or links.
     fn leaves(&self) -> [Option<&Node>; 2] {
-        [&self.old, &self.new].map(|node| node.as_ref().filter(|node| !matches!(node, Node::Folder(_))))
+        self.known().map(|node| node.filter(|node| !matches!(node, Node::Folder(_))))
     }
 }

@@ -75,6 +75,9 @@ impl Restoration<'_> {
     }
 
     fn entry(&mut self, folder: &File, path: &Path, difference: &Difference) -> io::Result<()> {
+        if difference.is_unknown() {
+            return Err(io::Error::other("it is ignored or too large, now or then"));
+        }
         let (name, folders, [old, new]) = (difference.name(), difference.folders(), difference.leaves());
         if let ([Some(_), None], Ok(inner)) = (folders, open_folder_in(folder, name)) {
             self.folder(&inner, path, folders)?;

@@ -130,6 +130,13 @@ impl Commands {
     }
 }
 
+/// The command that a prompt names, and its arguments. A path such as /etc/hosts is none, nor is anything after a space.
+pub fn command_in(prompt: &str) -> Option<(&str, &str)> {
+    let typed = prompt.strip_prefix('/')?;
+    let (id, arguments) = typed.split_once(char::is_whitespace).unwrap_or((typed, ""));
+    (id.starts_with(char::is_alphanumeric) && !id.contains('/')).then_some((id, arguments.trim()))
+}
+
 /// As a shell would split them, unless a quote is left open, as an apostrophe leaves it.
 pub fn words_of(arguments: &str) -> Vec<String> {
     // A # would begin a comment.

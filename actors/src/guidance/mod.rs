@@ -10,11 +10,11 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-pub use commands::{CommandInfo, CommandSource, words_of};
+pub use commands::{CommandInfo, CommandSource, command_in, words_of};
 pub use instructions::Nested;
 pub use skills::SKILL;
 
-use crate::sandbox::{Confinement, Sight, hidden_paths};
+use crate::sandbox::{Confinement, Sandbox, Sight, hidden_paths};
 use crate::services::Services;
 
 /// Each may hold `skills/` and `commands/`. A later one wins.
@@ -43,6 +43,18 @@ impl Guidance {
             hidden: hidden_paths(services, sandbox, session, workspace),
             sight: sandbox.map(|terms| Sight::of(services, terms, session, workspace)),
         }
+    }
+
+    /// With the sandbox that the session has chosen, if any, and the one that is in force.
+    pub fn for_next_turn(
+        services: &Services,
+        session: &str,
+        workspace: &str,
+        (chosen, in_force): (Option<Sandbox>, Option<Confinement>),
+    ) -> Self {
+        let settings = services.settings().unwrap_or_else(|_| services.settings_or_default());
+        let sandbox = chosen.unwrap_or(settings.sandbox).with(&settings.sandbox_access, workspace);
+        Self::of(services, session, workspace.as_ref(), sandbox.or(in_force).as_ref())
     }
 
     fn folders(&self, kind: &str) -> Vec<PathBuf> {

@@ -208,7 +208,7 @@ impl Open {
     }
 
     fn accept(&mut self, queued: Queued, stamp: Stamp) {
-        if let (None, Input::Message { text, .. } | Input::Tick { text }) = (&self.title, &queued.input) {
+        if let (None, Input::Message { text, .. } | Input::Tick { text, .. }) = (&self.title, &queued.input) {
             self.title = text.trim().lines().next().map(|line| line.chars().take(TITLE_CHARACTERS).collect());
         }
         self.inputs.accept(queued.id.clone(), queued.input.digest(), stamp.seq);

@@ -1,6 +1,6 @@
 //! When the workspace's files are copied: beside a turn's first request, and after its end if it called anything.
 //!
-//! A call waits for those that are due, and nothing else does. A subagent takes none, since its parent's cover its work.
+//! A call waits for those that are due, and nothing else does.
 
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +25,7 @@ impl Open {
     }
 
     pub(super) fn checkpoint_before(&mut self, turn: u64) {
-        self.checkpoints_due.extend(self.takes_checkpoints().then_some(Due { turn, side: Side::Before }));
+        self.checkpoints_due.extend(self.terms.has_checkpoints.then_some(Due { turn, side: Side::Before }));
     }
 
     /// One that has not begun is of no use to a turn that called nothing. So the queue holds three at most.
@@ -33,11 +33,7 @@ impl Open {
         if self.checkpoints_due.len() > 1 {
             self.checkpoints_due.retain(|due| due.turn != turn.seq);
         }
-        let is_due = self.takes_checkpoints() && turn.has_results && !turn.needs_no_model();
+        let is_due = self.terms.has_checkpoints && turn.has_results && !turn.needs_no_model();
         self.checkpoints_due.extend(is_due.then_some(Due { turn: turn.seq, side: Side::After }));
-    }
-
-    fn takes_checkpoints(&self) -> bool {
-        self.terms.has_checkpoints && self.agents.ceiling().is_none()
     }
 }

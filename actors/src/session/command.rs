@@ -7,6 +7,7 @@ use super::agents::{Birth, Ceiling, Standing};
 use super::approvals::Place;
 use super::branches::{Fork, Recalled};
 use super::checkpoints::Due;
+use super::event::Extras;
 use super::servers::{Choice, Offering};
 use super::terms::{Choices, Findings, Terms};
 use crate::kernel::{Ask, CellResult, Loss};
@@ -169,6 +170,7 @@ pub enum Command {
         schedule: String,
         since: u64,
         next_ms: Option<u64>,
+        extras: Extras,
     },
     Spawn {
         errand: u64,

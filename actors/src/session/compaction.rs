@@ -4,11 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Event, FailureCode, Input, Open, Step, Turn};
 use crate::mcp::rpc::clipped;
-use crate::model::{Item, Reply, Usage};
+use crate::model::{Image, Item, Reply, Usage};
 
 const PROMPT: &str = include_str!("compaction.md");
 const SUMMARY_START: &str = "<notice>\nThe earlier conversation is replaced by this summary. All of it is still in the history: in Python, \
     `await history.search(regex)` finds items, and `await history.read(seq, count)` gives them whole.\n</notice>\n\n";
+const MESSAGE_IS_CUT: &str = "The user's last message is too long to keep whole, so its middle is left out. The history has all of it.";
 /// Code and JSON take more tokens than prose.
 const BYTES_PER_TOKEN: u64 = 3;
 /// No text has fewer tokens than this would give. Some servers cut a long prompt, and count only what is left.
@@ -167,9 +168,16 @@ impl Open {
             }
             None | Some(_) => {
                 let most = share(window_bytes, FOR_SUMMARY).max(LEAST_ROOM_BYTES) as usize;
-                let said = self.last_words_in(cut).map(|text| middle_cut(text, most));
+                let said = self.last_words_in(cut.items).map(|(text, _)| text);
                 let said = said.filter(|_| !matches!(turn.first.input, Input::Compact { .. }));
-                vec![Event::Compacted { summary: clipped(text.trim(), most), items: cut.items, said, usage }]
+                let notice = said
+                    .filter(|text| text.len() > most)
+                    .map(|_| Event::Noticed { text: MESSAGE_IS_CUT.into(), for_model: true });
+                let (summary, said) = (clipped(text.trim(), most), said.map(|text| middle_cut(text, most)));
+                [Event::Compacted { summary, items: cut.items, said, usage }]
+                    .into_iter()
+                    .chain(notice)
+                    .collect()
             }
         }
     }
@@ -203,8 +211,12 @@ impl Open {
                     .as_ref()
                     .map(|plan| format!("\n\nYour plan, as `workflow` last gave it:\n{plan}"))
                     .unwrap_or_default();
-                let start =
-                    [format!("{SUMMARY_START}{summary}{plan}")].into_iter().chain(said).map(Item::user);
+                // They go too, if one summary did not make room.
+                let images = self.last_words_in(items).filter(|_| !self.compaction.is_needed_again());
+                let images = images.map(|(_, images)| images.to_vec()).unwrap_or_default();
+                let start = [Item::user(format!("{SUMMARY_START}{summary}{plan}"))]
+                    .into_iter()
+                    .chain(said.map(|text| Item::User { text, images }));
                 self.transcript.splice(..items.min(self.transcript.len()), start);
                 self.begin_afresh();
                 (self.compaction.under_way, self.compaction.in_a_row) = (None, self.compaction.in_a_row + 1);
@@ -247,12 +259,14 @@ impl Open {
     }
 
     /// The user's last message, if it would go. It is what the model is working on.
-    fn last_words_in(&self, cut: Cut) -> Option<&str> {
+    fn last_words_in(&self, items: usize) -> Option<(&str, &[Image])> {
         let mut said = self.transcript.iter().enumerate().rev().filter_map(|(index, item)| match item {
-            Item::User { text, .. } if !text.starts_with("<notice>") => Some((index, text.as_str())),
+            Item::User { text, images } if !text.starts_with("<notice>") => {
+                Some((index, (text.as_str(), &images[..])))
+            }
             Item::User { .. } | Item::Assistant { .. } | Item::ToolResult { .. } => None,
         });
-        said.next().filter(|(index, _)| *index < cut.items).map(|(_, text)| text)
+        said.next().filter(|(index, _)| *index < items).map(|(_, words)| words)
     }
 }
 

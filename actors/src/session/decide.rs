@@ -95,7 +95,7 @@ impl Open {
                 return self.schedules.set(id, prompt, when, next_ms);
             }
             Command::Unschedule { id } => return self.schedules.remove(id),
-            Command::Tick { schedule, since, next_ms } => self.tick(schedule, since, next_ms),
+            Command::Tick { schedule, since, next_ms, extras } => self.tick(schedule, since, next_ms, extras),
             Command::Spawn { errand, child } => return self.spawn(errand, child),
             Command::HearChild { child, seq, standing } => self.hear_child(child, seq, standing),
             Command::ChildGone { child } => {
@@ -130,7 +130,8 @@ impl Open {
                 let changes_sandbox = choice.sandbox != self.servers.sandbox;
                 let is_allowed = (self.has_servers() || choice == choice.only_toolbox())
                     && (!changes_sandbox || for_turn.and_then(preparing).is_some());
-                let notice = (changes_sandbox && self.context.is_some()).then(|| sandbox_notice(&choice));
+                let notice =
+                    (changes_sandbox && !self.transcript.is_empty()).then(|| sandbox_notice(&choice));
                 (is_new && is_allowed)
                     .then(|| [Event::ServersChosen { choice, relists }].into_iter().chain(notice).collect())
             }

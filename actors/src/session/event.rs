@@ -309,6 +309,7 @@ pub enum Input {
     /// A schedule's message.
     Tick {
         text: String,
+        extras: Extras,
     },
     Compact {
         focus: Option<String>,
@@ -341,7 +342,7 @@ impl Input {
             Self::Message { text, .. }
             | Self::Notice { text, .. }
             | Self::Mail { text, .. }
-            | Self::Tick { text } => text,
+            | Self::Tick { text, .. } => text,
             Self::Cell { code: text, .. } | Self::Tool { arguments: text, .. } => text,
             Self::Compact { focus } => focus.as_deref().unwrap_or_default(),
             Self::Rewind { .. } => "",

@@ -17,6 +17,7 @@ mod compaction;
 mod decide;
 mod errands;
 mod event;
+pub mod extras;
 pub mod history;
 pub mod input;
 mod preparation;

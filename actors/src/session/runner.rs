@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::approvals::Place;
+use super::event::Extras;
 use super::preparation::Preparation;
 use super::tools::Action;
 use super::{Command, Input, Open, Session, Step, Ties, Work};
@@ -77,11 +78,18 @@ impl Runner for SessionRunner {
             (Work::FollowParent { .. }, _) => runner.follow_parent(open, reporter),
             (Work::CancelChild { child, mark }, _) => Box::pin(runner.cancel_child(child, mark, reporter)),
             (Work::Tick { schedule, since, due_ms }, _) => {
-                let when = open.schedules.when(&schedule);
+                let Some((prompt, when)) = open.schedules.get(&schedule) else {
+                    return Box::pin(async { Ok(()) });
+                };
+                let sandboxes = (open.sandbox(), open.servers.sandbox.clone());
+                let workspace = open.workspace.clone();
                 Box::pin(async move {
                     sleep_until(due_ms).await;
-                    let next_ms = blocking(move || when?.next_ms(now_ms().max(due_ms)).ok()).await?;
-                    reporter.report(Command::Tick { schedule, since, next_ms }).await.map(drop)
+                    let guidance =
+                        Guidance::for_next_turn(&runner.services, &runner.id, &workspace, sandboxes);
+                    let extras = Extras::of_prompt(prompt, guidance, &reporter.journal).await?;
+                    let next_ms = blocking(move || when.next_ms(now_ms().max(due_ms)).ok()).await?;
+                    reporter.report(Command::Tick { schedule, since, next_ms, extras }).await.map(drop)
                 })
             }
             (Work::Rewind { .. }, Some(turn)) => match turn.first.input {

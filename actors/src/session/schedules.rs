@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
+use super::event::Extras;
 use super::view::timestamp;
 use super::{Event, Input, Open, Work};
 use crate::{Error, ErrorKind};
@@ -123,8 +124,8 @@ impl Schedules {
         self.0.iter().map(view).collect()
     }
 
-    pub fn when(&self, id: &str) -> Option<When> {
-        self.0.get(id).map(|entry| entry.when.clone())
+    pub fn get(&self, id: &str) -> Option<(String, When)> {
+        self.0.get(id).map(|entry| (entry.prompt.clone(), entry.when.clone()))
     }
 
     pub(super) fn set(
@@ -189,7 +190,13 @@ impl Schedules {
 
 impl Open {
     /// A tick is skipped while the last one's turn has not ended.
-    pub(super) fn tick(&self, id: String, since: u64, next_ms: Option<u64>) -> Option<Vec<Event>> {
+    pub(super) fn tick(
+        &self,
+        id: String,
+        since: u64,
+        next_ms: Option<u64>,
+        extras: Extras,
+    ) -> Option<Vec<Event>> {
         let entry = self.schedules.0.get(&id).filter(|entry| entry.seq == since)?;
         let is_open =
             |input: &String| self.inputs.get(input).is_some_and(|accepted| accepted.ended_seq.is_none());
@@ -197,7 +204,7 @@ impl Open {
             .filter(|own| !entry.last_input.iter().chain([own]).any(is_open));
         let accepted = input.clone().map(|input| Event::InputAccepted {
             id: input,
-            input: Input::Tick { text: entry.prompt.clone() },
+            input: Input::Tick { text: entry.prompt.clone(), extras },
             client: None,
         });
         Some([Event::Ticked { id, next_ms, input }].into_iter().chain(accepted).collect())

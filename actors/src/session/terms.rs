@@ -69,6 +69,11 @@ impl Open {
         }
     }
 
+    /// Those that allow, and those that deny. A subagent has its parent's.
+    pub(super) fn rules(&self) -> (&[Rule], &[Rule]) {
+        self.agents.ceiling().map_or((&self.terms.allow, &self.terms.deny), |own| (&own.allow, &own.deny))
+    }
+
     /// `None` leaves it to the settings.
     pub fn sandbox(&self) -> Option<Sandbox> {
         self.agents

@@ -1,7 +1,6 @@
 //! How a turn begins, moves from step to step with no command, and ends.
 
 use super::approvals::Consent;
-use super::event::Extras;
 use super::servers::{BROWSE, Offering};
 use super::terms::Findings;
 use super::tools::Action;
@@ -142,8 +141,10 @@ impl Queued {
     fn said(&self) -> Option<Event> {
         let (input, text) = (self.id.clone(), self.input.text().to_owned());
         match &self.input {
-            Input::Message { extras, .. } => Some(Event::UserSaid { input, text, extras: extras.clone() }),
-            Input::Tick { .. } => Some(Event::UserSaid { input, text, extras: Extras::default() }),
+            Input::Message { extras, .. } | Input::Tick { extras, .. } => {
+                Some(Event::UserSaid { input, text, extras: extras.clone() })
+            }
+
             Input::Notice { .. } => Some(Event::ToolboxSaid { input, text }),
             Input::Mail { from, .. } => Some(Event::MailRead { input, from: from.clone(), text }),
             Input::Cell { .. } | Input::Tool { .. } | Input::Compact { .. } | Input::Rewind { .. } => None,

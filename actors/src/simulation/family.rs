@@ -44,6 +44,7 @@ impl World {
                 self.hear_child();
                 Command::ParentTold { seq }
             }
+            Work::Checkpoint(due) => Command::Checkpointed { due, files: Err("none".into()) },
             _ => return Err(format!("the subagent's {work:?} is not simulated")),
         };
         self.tell_child(command);

@@ -98,7 +98,9 @@ impl World {
                     .0;
                 Some(Command::Rewound { turn, recalled, files: None })
             }
-            Work::Tick { schedule, since, .. } => Some(Command::Tick { schedule, since, next_ms: None }),
+            Work::Tick { schedule, since, .. } => {
+                Some(Command::Tick { schedule, since, next_ms: None, extras: Default::default() })
+            }
             Work::WatchQuestions { .. } => Some(self.questions()),
             Work::Answer { question } => {
                 self.tell_server(self.answer(question));

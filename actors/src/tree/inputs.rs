@@ -7,14 +7,14 @@ use serde_json::{Map, Value, json};
 
 use super::{Tree, check_id, durably, summary};
 use crate::guidance::{Guidance, words_of};
-use crate::mcp::result::{MOST_IMAGES, image_type};
-use crate::model::{Image, text_at};
+use crate::model::text_at;
 use crate::runtime::{blocking, stream_of};
 use crate::session::branches::Marks;
+use crate::session::extras::stored;
 use crate::session::submission::{archived_input, submit};
 use crate::session::terms::Terms;
 use crate::session::{self, Command, Event, Session};
-use crate::{Decision, Error, ErrorKind, Input, Sandbox, Turn};
+use crate::{Decision, Error, ErrorKind, Input, Turn};
 
 impl Tree {
     /// Queues an input, and returns once it is durable. Returns false if that same input was there already.
@@ -76,7 +76,8 @@ impl Tree {
         let changed = self.tell(&owner, Command::Approve { id: id.into(), decision, reason, client }).await?;
         // A client that adds a rule as it decides has that count for the rest of the turn.
         if let Ok(settings) = self.0.services.settings() {
-            self.tell(&owner, Command::SetTerms(Terms::of(&settings))).await?;
+            let root = self.read(&owner, |open| open.agents.lineage().map(|own| own.root.clone())).await?;
+            self.tell(root.as_ref().unwrap_or(&owner), Command::SetTerms(Terms::of(&settings))).await?;
         }
         if owner != session {
             let (call, approval) = (id.parse().unwrap_or(0), approval.to_owned());
@@ -127,13 +128,7 @@ impl Tree {
                     }
                 }
                 if text.contains('@') {
-                    let (guidance, said, room) =
-                        (self.guidance(session).await?, text.clone(), MOST_IMAGES - extras.images.len());
-                    let mentioned = blocking(move || guidance.mentioned(&said, room)).await?;
-                    if !mentioned.text.is_empty() {
-                        extras.expansion.get_or_insert_with(|| text.clone()).push_str(&mentioned.text);
-                    }
-                    extras.mentioned_images = stored(mentioned.images, journal).await?;
+                    extras.add_mentions(text, self.guidance(session).await?, journal).await?;
                 }
             }
             _ => {}
@@ -143,18 +138,12 @@ impl Tree {
 
     /// The files that the session's next turn could read.
     pub(super) async fn guidance(&self, session: &str) -> Result<Guidance, Error> {
-        let (workspace, chosen, in_force) = self
-            .read(session, |open| (open.workspace().to_owned(), open.sandbox(), open.servers.sandbox.clone()))
+        let (workspace, sandboxes) = self
+            .read(session, |open| {
+                (open.workspace().to_owned(), (open.sandbox(), open.servers.sandbox.clone()))
+            })
             .await?;
-        let services = &self.0.services;
-        let settings = services.settings().unwrap_or_else(|_| services.settings_or_default());
-        let sandbox: Sandbox = chosen.unwrap_or(settings.sandbox);
-        Ok(Guidance::of(
-            services,
-            session,
-            workspace.as_ref(),
-            sandbox.with(&settings.sandbox_access, &workspace).or(in_force).as_ref(),
-        ))
+        Ok(Guidance::for_next_turn(&self.0.services, session, &workspace, sandboxes))
     }
 
     /// The arguments of the call that fetches the MCP prompt `server:prompt`.
@@ -212,17 +201,6 @@ impl Tree {
         }
         Ok(Turn { after_seq: turn.after_seq + offset, end_seq: turn.end_seq.map(|seq| seq + offset), ..turn })
     }
-}
-
-async fn stored(images: Vec<Vec<u8>>, journal: &Journal) -> Result<Vec<Image>, Error> {
-    let mut all = Vec::new();
-    for bytes in images {
-        all.push(Image {
-            media_type: image_type(&bytes).unwrap_or_default().into(),
-            blob: journal.append_blob(bytes).await?,
-        });
-    }
-    Ok(all)
 }
 
 /// Words are `name=value`, or else go to the arguments in order. The last takes all that are left.

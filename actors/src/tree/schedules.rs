@@ -1,9 +1,10 @@
 //! The tree's calls about schedules.
 
 use super::{Tree, check_id};
+use crate::guidance::command_in;
 use crate::runtime::{blocking, now_ms};
 use crate::session::Command;
-use crate::{Error, Input, Schedule, When};
+use crate::{Error, ErrorKind, Input, Schedule, When};
 
 impl Tree {
     /// Has a session give itself `prompt` at a time, or on a cron line. Ticks that are missed while no tree is open
@@ -11,6 +12,16 @@ impl Tree {
     pub async fn schedule(&self, session: &str, id: &str, prompt: &str, when: When) -> Result<bool, Error> {
         check_id(id)?;
         Input::message(prompt).check()?;
+        if let Some((command, arguments)) = command_in(prompt) {
+            let (guidance, asked) = (self.guidance(session).await?, [command, arguments].map(str::to_owned));
+            let unknown = || {
+                Err(format!(
+                    "there is no command /{command:.80} in a file; a schedule cannot run an MCP prompt"
+                ))
+            };
+            let text = blocking(move || guidance.commands().expand(&asked[0], &asked[1])).await?;
+            text.unwrap_or_else(unknown).map_err(|why| Error::new(ErrorKind::Invalid, why))?;
+        }
         let (next_ms, when) =
             blocking(move || when.first_ms(now_ms()).map(|next_ms| (next_ms, when))).await??;
         self.tell(session, Command::Schedule { id: id.into(), prompt: prompt.into(), when, next_ms }).await

@@ -143,6 +143,8 @@ async fn rules_allow_and_deny_by_tool_and_by_each_part_of_a_command() {
         ("shell(a && b)", "one command"),
         ("shell(ls", "closing bracket"),
         ("python(1)", "only shell"),
+        ("shell(rm*)", "whole words"),
+        ("text_editor(delete)", "str_replace"),
     ] {
         assert_has(&world.misuse(&["rules", "--deny", rule]).await, &[wanted]);
     }

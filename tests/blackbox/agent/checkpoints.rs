@@ -115,3 +115,22 @@ async fn past_the_limit_turns_go_on_and_old_checkpoints_give_way() {
     assert_has(&world.misuse(&["rewind", "s", "--files"]).await, &["present files cannot be saved"]);
     assert_has(&world.chat("s", "hm", "ok").await, &["grow"]);
 }
+
+#[tokio::test]
+async fn a_file_that_a_turn_hid_is_named_and_a_rewind_does_not_wait_for_the_user() {
+    let world = World::started(Protocol::Chat).await;
+    world.write("workspace/notes", "old");
+    world.work("hide", "echo new >notes; echo notes >.gitignore").await;
+    assert_eq!(
+        world.get("/sessions/s/diff").await["files"][1],
+        json!({"path": "notes", "status": "unknown", "patch": null})
+    );
+    assert_has(&world.cli(&["rewind", "s", "--files"]).await.stderr, &["but for 1", "notes (it is ignored"]);
+
+    world.ok(&["configure", "s", "--approval", "ask"]).await;
+    world.say("again").await;
+    world.model.next().await.shell("true");
+    world.held().await;
+    assert_has(&world.misuse(&["rewind", "s"]).await, &["nothing is rewound"]);
+    assert_eq!(world.get("/sessions/s").await["queued"], 0);
+}

@@ -88,3 +88,18 @@ async fn a_cron_line_keeps_its_time_zone_and_a_bad_one_is_refused() {
         (Some(1), vec![made])
     );
 }
+
+#[tokio::test]
+async fn a_tick_reads_its_command_and_its_files_and_a_mistake_leaves_no_session() {
+    let world = World::started(Protocol::Chat).await;
+    world.write("workspace/.relume/commands/check.md", "Look hard at $1.");
+    world.write("workspace/notes", "the-content");
+    world.ok(&["schedule", "add", "s", "--at", "1s", "/check @notes"]).await;
+    assert_has(world.model.next().await.text(), &["Look hard at @notes.", "the-content"]);
+    assert_has(
+        &world.misuse(&["schedule", "add", "new", "--at", "1h", "/nope"]).await,
+        &["no command /nope"],
+    );
+    assert_has(&world.misuse(&["run", "/nope"]).await, &["no command /nope"]);
+    assert_eq!(world.items("/sessions").await.len(), 1);
+}

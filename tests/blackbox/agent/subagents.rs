@@ -167,3 +167,26 @@ async fn depth_and_fan_out_are_bounded_and_fifty_work_at_once() {
         assert_has(text(&world.cell(&format!("await agents.{code}")).await["output"]), &[wanted]);
     }
 }
+
+#[tokio::test]
+async fn a_running_child_gets_its_parents_new_rules_and_its_turn_has_a_diff() {
+    let world = World::started(Protocol::Chat).await;
+    let cell = world.start_cell("await (await agents.spawn('work')).wait()").await;
+    world.model.next().await.shell("echo made >file");
+    let request = world.model.next().await;
+    world.ok(&["rules", "--deny", "shell(rm)"]).await;
+    world.ok(&["reload", "s"]).await;
+    until(async || {
+        world.dump().await.iter().any(|event| event["type"] == "bound" && event["data"]["deny"] != json!([]))
+    })
+    .await;
+    request.shell("rm file");
+    let request = world.model.next().await;
+    assert_has(&request.last_result(), &["denies it"]);
+    request.answer("done");
+    world.turn(&cell).await;
+    assert_has(
+        &world.ok(&["diff", text(&world.items("/sessions/s/subagents").await[0]["id"])]).await,
+        &["+made"],
+    );
+}

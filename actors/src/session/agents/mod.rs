@@ -12,7 +12,7 @@ use super::errands::Task;
 use super::terms::Choices;
 use super::{Event, Input, Open, Outcome, Queued, Work};
 use crate::mcp::rpc::clipped;
-use crate::{Approval, Error, ErrorKind, Sandbox};
+use crate::{Approval, Error, ErrorKind, Rule, Sandbox};
 
 pub const PARENT: &str = "parent";
 const MOST_CHILDREN: usize = 1000;
@@ -51,6 +51,8 @@ pub struct Lineage {
 pub struct Ceiling {
     pub approval: Approval,
     pub granted: BTreeSet<String>,
+    pub allow: Vec<Rule>,
+    pub deny: Vec<Rule>,
     pub is_boxed: bool,
     pub has_servers: bool,
 }
@@ -194,6 +196,8 @@ impl Open {
         Ceiling {
             approval: self.approval(),
             granted: self.approvals.granted.iter().chain(inherited).cloned().collect(),
+            allow: self.rules().0.to_vec(),
+            deny: self.rules().1.to_vec(),
             is_boxed: self.servers.sandbox.is_some() || self.sandbox() == Some(Sandbox::Workspace),
             has_servers: self.has_servers(),
         }

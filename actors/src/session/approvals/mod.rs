@@ -129,7 +129,7 @@ impl Gate {
 impl Open {
     /// Such a call passes with no event.
     pub(super) fn allows_everything(&self) -> bool {
-        self.approval() == Approval::Auto && self.terms.deny.is_empty()
+        self.approval() == Approval::Auto && self.rules().1.is_empty()
     }
 
     /// A held call is judged again after each change, so that a new rule or mode settles it.
@@ -146,8 +146,8 @@ impl Open {
     }
 
     fn judge(&self, deed: &Deed, place: Option<Place>) -> Verdict {
-        let (mode, rules) = (self.approval(), &self.terms);
-        if let Some(rule) = rules::denying(&rules.deny, deed) {
+        let (mode, (allow, deny)) = (self.approval(), self.rules());
+        if let Some(rule) = rules::denying(deny, deed) {
             return Verdict::Refuse(format!(
                 "the user's rule {rule:?} denies it. Do not try another way to the same end"
             ));
@@ -162,7 +162,7 @@ impl Open {
             || self.agents.ceiling().is_some_and(|ceiling| ceiling.granted.contains(&deed.name));
         let is_boxed = deed.is_sessions_own && self.servers.sandbox.is_some();
         match (deed.nature, place) {
-            _ if mode == Approval::Auto || is_granted || is_boxed || rules::allow(&rules.allow, deed) => {
+            _ if mode == Approval::Auto || is_granted || is_boxed || rules::allow(allow, deed) => {
                 Verdict::Allow
             }
             (Nature::Harmless, _) | (Nature::Views, Some(Place::Workspace | Place::ReadOnly)) => {

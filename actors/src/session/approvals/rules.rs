@@ -6,11 +6,12 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::deed::Deed;
-use super::script::{Part, is_wrapper};
+use super::script::Part;
 use crate::model::text_at;
 use crate::{Error, ErrorKind};
 
 const MAX_BYTES: usize = 1000;
+const EDITOR_COMMANDS: [&str; 5] = ["view", "write", "str_replace", "insert", "undo_edit"];
 const WITH_COMMANDS: [&str; 2] = ["shell", "text_editor"];
 
 /// Names calls: `python`, `server/tool`, `server/*`, `shell(cargo test)` or `text_editor(view)`. Make one with `parse`.
@@ -42,7 +43,10 @@ impl FromStr for Rule {
             .or(start.strip_suffix(" *"))
             .or((start == "*").then_some(""))
             .unwrap_or(start);
-        let words = shlex::split(start).ok_or_else(|| invalid("has a quote that is not closed"))?;
+        let mut words = shlex::split(start).ok_or_else(|| invalid("has a quote that is not closed"))?;
+        if tool == "text_editor" && words == ["create"] {
+            words = vec!["write".into()];
+        }
         if tool.is_empty() || tool.trim_end_matches('*').contains('*') {
             Err(invalid("must begin with a tool's name, in which only the end may be *"))
         } else if !start.is_empty() && !WITH_COMMANDS.contains(&tool) {
@@ -51,6 +55,13 @@ impl FromStr for Rule {
             || (words.is_empty() && !start.is_empty())
         {
             Err(invalid("must name the start of one command; give each part a rule of its own"))
+        } else if start.ends_with('*') {
+            Err(invalid("ends in a * within a word; a rule names whole words, as in shell(git push)"))
+        } else if tool == "text_editor"
+            && !words.is_empty()
+            && !EDITOR_COMMANDS.contains(&words.join(" ").as_str())
+        {
+            Err(invalid(&format!("must name one of the editor's commands: {}", EDITOR_COMMANDS.join(", "))))
         } else {
             Ok(Self { tool: tool.into(), words })
         }
@@ -103,7 +114,7 @@ pub fn denying(rules: &[Rule], deed: &Deed) -> Option<String> {
     rules.iter().find(|rule| rule.covers(deed) || is_in_script(rule)).map(Rule::to_string)
 }
 
-/// A program and its subcommand, or else the whole command.
+/// A program and its subcommand, or else the whole command. None for one that runs whatever follows it.
 pub fn suggested_for(deed: &Deed) -> Vec<String> {
     let Some(script) = &deed.script else {
         return if deed.name.contains('/') { vec![deed.name.clone()] } else { Vec::new() };
@@ -114,7 +125,8 @@ pub fn suggested_for(deed: &Deed) -> Vec<String> {
                 && word.chars().all(|one| one.is_ascii_lowercase() || one == '-')
         };
         let words: Vec<_> = match part.0.as_slice() {
-            [Some(program), Some(second), ..] if is_subcommand(second) && !is_wrapper(program) => {
+            _ if part.is_wrapper() || part.is_bare_interpreter() => return None,
+            [Some(program), Some(second), ..] if is_subcommand(second) => {
                 vec![program.clone(), second.clone()]
             }
             all => all.iter().cloned().collect::<Option<_>>()?,

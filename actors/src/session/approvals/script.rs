@@ -31,6 +31,9 @@ const WRAPPERS: [&str; 17] = [
     "sudo", "doas", "env", "command", "builtin", "exec", "time", "timeout", "nice", "nohup", "setsid",
     "stdbuf", "xargs", "eval", "sh", "bash", "zsh",
 ];
+const INTERPRETERS: [&str; 9] = ["python", "node", "deno", "bun", "perl", "ruby", "php", "lua", "dash"];
+const WITHIN_A_LINE: [&str; 6] =
+    ["command", "command_name", "word", "concatenation", "redirected_statement", "file_redirect"];
 /// Programs that only read, each with the starts of the options that would have it write or run something.
 const READERS: [(&str, &[&str]); 22] = [
     ("cat", &[]),
@@ -60,7 +63,7 @@ const READERS: [(&str, &[&str]); 22] = [
 pub struct Script {
     pub parts: Vec<Part>,
     pub is_plain: bool,
-    /// All its words, if it does not parse.
+    /// All its words, if the grammar cannot be trusted with it.
     unparsed: Option<Part>,
 }
 
@@ -81,16 +84,21 @@ impl Script {
             && !source.contains('`');
         let mut script = Self { parts: Vec::new(), is_plain: is_clear, unparsed: None };
         let mut nodes: Vec<_> = tree.iter().map(|tree| tree.root_node()).collect();
-        if nodes.iter().all(Node::has_error) {
-            let words = source
-                .split(|one: char| one.is_whitespace() || ";&|()`'\"".contains(one))
-                .filter(|word| !word.is_empty());
-            script.unparsed = Some(Part(words.map(|word| Some(word.into())).collect()));
-        }
+        let mut is_misread = nodes.iter().all(|root| root.has_error() || joins_lines(*root, source));
+        let mut has_fed_text = false;
         while let Some(node) = nodes.pop() {
             script.is_plain &= is_plain(node, source);
             script.parts.extend((node.kind() == "command").then(|| Part::of(node, source)));
+            // In `touch 2>log x`, the grammar takes x for a second target.
+            is_misread |= node.children_by_field_name("destination", &mut node.walk()).count() > 1;
+            has_fed_text |= node.kind().starts_with("here");
             nodes.extend(node.named_children(&mut node.walk()).collect::<Vec<_>>().into_iter().rev());
+        }
+        if is_misread || (has_fed_text && script.parts.iter().any(Part::is_wrapper)) {
+            let words = source
+                .split(|one: char| one.is_whitespace() || ";&|()`'\"\\".contains(one))
+                .filter(|word| !word.is_empty() && !word.contains(['<', '>']));
+            script.unparsed = Some(Part(words.map(|word| Some(word.into())).collect()));
         }
         script.is_plain &= script.unparsed.is_none() && !script.parts.is_empty();
         script
@@ -111,10 +119,7 @@ impl Script {
             (1..part.0.len()).any(|start| part.runs_at(start, words))
                 || (levels > 0 && inner().any(|word| Self::of(word).may_run_within(words, levels - 1)))
         };
-        let runs = |part: &Part| {
-            part.runs_at(0, words)
-                || (matches!(part.0.first(), Some(Some(program)) if is_wrapper(program)) && is_wrapped(part))
-        };
+        let runs = |part: &Part| part.runs_at(0, words) || (part.is_wrapper() && is_wrapped(part));
         self.parts.iter().any(runs)
             || self.unparsed.iter().any(|all| (0..all.0.len()).any(|start| all.runs_at(start, words)))
     }
@@ -123,6 +128,21 @@ impl Script {
 impl Part {
     pub fn starts_with(&self, words: &[String]) -> bool {
         words.len() <= self.0.len() && words.iter().zip(&self.0).all(|(word, own)| own.as_ref() == Some(word))
+    }
+
+    pub fn is_wrapper(&self) -> bool {
+        self.program().is_some_and(|program| WRAPPERS.contains(&program))
+    }
+
+    /// Whether it is an interpreter that is given no file or code, so that any could follow.
+    pub fn is_bare_interpreter(&self) -> bool {
+        let unversioned = self.program().map(|name| name.trim_end_matches(|one: char| !one.is_alphabetic()));
+        unversioned.is_some_and(|program| INTERPRETERS.contains(&program))
+            && self.0.iter().skip(1).flatten().all(|word| word.starts_with('-'))
+    }
+
+    fn program(&self) -> Option<&str> {
+        self.0.first()?.as_deref().map(file_name)
     }
 
     fn of(command: Node<'_>, source: &str) -> Self {
@@ -166,8 +186,11 @@ impl Part {
     }
 }
 
-pub fn is_wrapper(program: &str) -> bool {
-    WRAPPERS.contains(&file_name(program))
+/// The grammar at times reads the next line as more arguments, where bash runs it.
+fn joins_lines(root: Node<'_>, source: &str) -> bool {
+    let ends = source.match_indices('\n').filter(|(at, _)| !source[..*at].ends_with('\\'));
+    ends.filter_map(|(at, _)| root.descendant_for_byte_range(at, at + 1))
+        .any(|node| WITHIN_A_LINE.contains(&node.kind()))
 }
 
 fn file_name(program: &str) -> &str {
@@ -249,6 +272,9 @@ mod tests {
             "echo $'a\\''; rm x #'",
             ">x",
             "echo; export A=1",
+            "echo | echo a | echo -l\nrm x 2>/dev/null",
+            "git status\n\\rm x",
+            "echo ==\nrm x",
         ] {
             assert!(!passes(source), "{source}");
         }
@@ -265,6 +291,9 @@ mod tests {
             "bash -c 'ls; git push'",
             "for a in b; do git push; done",
             "git push '",
+            "ls | grep f | wc -l\ngit push 2>/dev/null",
+            "git 2>/dev/null push",
+            "bash <<E\ngit push\nE",
             "\\git push >log",
         ] {
             assert!(Script::of(source).may_run(&words("git push")), "{source}");
@@ -272,6 +301,44 @@ mod tests {
         for source in ["echo git push", "git pushed", "git commit -m 'git push'"] {
             assert!(!Script::of(source).may_run(&words("git push")), "{source}");
         }
+    }
+
+    #[test]
+    fn whatever_bash_runs_is_seen() {
+        let firsts = [
+            "echo a",
+            "echo | echo a | echo -l",
+            "echo ==",
+            "echo a 2>&1 | echo",
+            "echo a >/dev/null",
+            "(echo)",
+            "echo $A",
+            "echo 'a' #",
+            "! echo",
+        ];
+        let joints = ["\n", "\n\n", " \n ", "\n\t", ";", " && ", "|\n", " &\n"];
+        let lasts = [
+            "mark",
+            "\\mark x",
+            "mark x 2>/dev/null",
+            "mark x >/dev/null && echo",
+            "'mark'",
+            "2>&1 mark",
+            "mark x | echo",
+        ];
+        let mut marked = 0;
+        for (first, joint) in firsts.iter().flat_map(|first| joints.map(|joint| (first, joint))) {
+            for source in lasts.map(|last| format!("{first}{joint}{last}")) {
+                let whole = format!("exec 3>&1; mark() {{ echo marked >&3; }}\n{source}");
+                let ran = std::process::Command::new("bash").args(["-c", &whole]).output().unwrap();
+                if String::from_utf8_lossy(&ran.stdout).contains("marked") {
+                    let script = Script::of(&source);
+                    assert!(!script.only_reads() && script.may_run(&words("mark")), "{source:?}");
+                    marked += 1;
+                }
+            }
+        }
+        assert!(marked > 400, "{marked}");
     }
 
     #[test]
