@@ -24,6 +24,12 @@ pub struct Args {
 pub enum Command {
     /// Give the agent a task, and print its answer
     Run(RunArgs),
+    /// Open the canvas in a browser
+    Web {
+        /// Only print the link
+        #[arg(long)]
+        no_open: bool,
+    },
     /// Run Python in a session's kernel, with no model
     Exec(ExecArgs),
     /// List sessions, the newest first

@@ -6,6 +6,7 @@ mod commands;
 mod config;
 mod exit;
 mod home;
+mod markup;
 mod plugins;
 mod server;
 mod terminal;
@@ -18,7 +19,7 @@ use crate::args::{Args, Command, DaemonCommand, JournalCommand};
 use crate::client::Client;
 use crate::commands::{
     approvals, branches, choices, daemon, demo, doctor, dump, journal, login, mcp, questions, schedules,
-    sessions, toolbox, turn,
+    sessions, toolbox, turn, web,
 };
 use crate::home::Home;
 use crate::server::InputBody;
@@ -48,6 +49,7 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
     let client = || Client::new(Home::locate()?);
     match command {
         Command::Run(args) => turn::run(&client()?, args).await,
+        Command::Web { no_open } => web::web(&client()?, no_open).await,
         Command::Exec(args) => turn::exec(&client()?, args).await,
         Command::Ls(args) => sessions::list(&client()?, args).await,
         Command::History { id, json } => sessions::history(&client()?, &id, json).await,

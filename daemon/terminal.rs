@@ -1,6 +1,8 @@
 //! Writing to stdout and stderr, and asking the user. What a model or a tool wrote must never command the terminal.
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::path::Path;
+use std::process::Stdio;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -87,6 +89,18 @@ pub async fn confirm(question: &str) -> Option<bool> {
     }
 }
 
+/// The URL has been printed, so a browser that does not start is no error.
+pub fn open_browser(url: &str) {
+    let default = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
+    let named =
+        std::env::var("BROWSER").ok().filter(|named| !named.trim().is_empty()).unwrap_or(default.into());
+    let words: Vec<_> =
+        if Path::new(&named).exists() { vec![&*named] } else { named.split_whitespace().collect() };
+    let mut command = tokio::process::Command::new(words[0]);
+    command.args(words[1..].iter().filter(|word| **word != "%s"));
+    let _ = command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+}
+
 /// `text` with what a terminal would hide or obey spelled out, for a user who must see all of it.
 pub fn revealed(text: &str) -> String {
     let shown = |character: char| match character {
@@ -110,7 +124,7 @@ pub fn indented(prefix: &str, text: &str) -> String {
 }
 
 /// `text` without escape sequences, control characters other than line feed and tab, or bidi overrides.
-fn plain(text: &str) -> String {
+pub fn plain(text: &str) -> String {
     let is_harmless = |character: &char| {
         !character.is_control() && !matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };

@@ -7,9 +7,15 @@ use relume_journal::{Journal, Record};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Error;
 use crate::any_event::AnyEvent;
+use crate::model::with_images;
+use crate::session::Event;
 use crate::session::view::timestamp;
+use crate::{Error, ErrorKind, Page};
+
+const SEARCH_PAGE_RECORDS: u64 = 64;
+const MOST_PAGES_SEARCHED: usize = 800;
+const MAX_PAGE_BYTES: usize = 4 << 20;
 
 /// One event of the journal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,6 +69,109 @@ impl Inspector {
     /// Waits until there is an event after `position`.
     pub async fn wait_beyond(&self, position: u64) -> Result<(), Error> {
         Ok(self.journal.synced(position.saturating_add(1)).await?)
+    }
+}
+
+/// Which events are wanted. An empty part lets all through.
+#[derive(Default)]
+#[allow(missing_docs)]
+pub struct Filter {
+    /// Each is a stream, or with a slash at its end a kind of stream.
+    pub streams: Vec<String>,
+    pub kinds: Vec<String>,
+    /// In the type or the data, in any case.
+    pub text: String,
+}
+
+#[doc(hidden)]
+impl Inspector {
+    /// The events that pass `filter`, from after `position` on, or `backwards` from before it. They are in the
+    /// journal's order. A page may be short or empty and still have a cursor, since one search reads only so much.
+    pub fn search(
+        &self,
+        filter: &Filter,
+        position: u64,
+        backwards: bool,
+        limit: usize,
+    ) -> Result<Page<Entry>, Error> {
+        let end = self.position() + 1;
+        let (mut cursor, mut items, mut bytes) = (position.min(end), Vec::new(), 0);
+        let is_at_end = |cursor: u64| if backwards { cursor <= 1 } else { cursor + 1 >= end };
+        'search: for _ in 0..MOST_PAGES_SEARCHED {
+            if is_at_end(cursor) {
+                break;
+            }
+            for record in self.records_beside(cursor, backwards)? {
+                if items.len() == limit || bytes > MAX_PAGE_BYTES {
+                    break 'search;
+                }
+                let size = record.payload.len();
+                cursor = record.position;
+                items.extend(filter.pass(record)?.inspect(|_| bytes += size));
+            }
+        }
+        items.sort_by_key(|entry| entry.position);
+        Ok(Page { items, next: (!is_at_end(cursor)).then(|| cursor.to_string()) })
+    }
+
+    /// The last request at or before the event `seq` of a session's stream: the number of its event, and the bytes that were sent.
+    pub fn request(&self, stream: &str, seq: u64) -> Result<(u64, String), Error> {
+        let (mut found, mut request, mut after) = (None, String::new(), 0);
+        while after < seq {
+            let page = self.journal.read(stream, after, (seq - after).min(SEARCH_PAGE_RECORDS) as usize)?;
+            let too_few = || Error::new(ErrorKind::NotFound, format!("{stream:.80} has only {after} events"));
+            after = page.last().ok_or_else(too_few)?.seq;
+            for record in page {
+                match AnyEvent::of(&record)? {
+                    AnyEvent::Session(Event::RequestRecorded { delta, .. }) => {
+                        delta.apply(&mut request);
+                        found = Some(record.seq);
+                    }
+                    AnyEvent::Session(Event::Deleted | Event::Purged) => {
+                        (found, request) = (None, String::new())
+                    }
+                    _ => {}
+                }
+            }
+        }
+        let found = found.ok_or_else(|| {
+            Error::new(ErrorKind::NotFound, format!("there is no request up to event {seq}"))
+        })?;
+        Ok((found, with_images(request, &self.journal)?))
+    }
+
+    /// The nearest first.
+    fn records_beside(&self, position: u64, backwards: bool) -> Result<Vec<Record>, Error> {
+        if !backwards {
+            return Ok(self.journal.read_all(position, SEARCH_PAGE_RECORDS as usize)?);
+        }
+        let (first, mut records) = (position.saturating_sub(SEARCH_PAGE_RECORDS).max(1), Vec::new());
+        while let (read, left @ 1..) = (records.len() as u64, position - first - records.len() as u64) {
+            records.extend(self.journal.read_all(first - 1 + read, left as usize)?);
+        }
+        records.reverse();
+        Ok(records)
+    }
+}
+
+impl Filter {
+    #[doc(hidden)]
+    pub fn has_stream(&self, stream: &str) -> bool {
+        let fits =
+            |wanted: &String| stream == wanted || (wanted.ends_with('/') && stream.starts_with(wanted));
+        self.streams.is_empty() || self.streams.iter().any(fits)
+    }
+
+    fn pass(&self, record: Record) -> Result<Option<Entry>, Error> {
+        if !self.has_stream(&record.stream) {
+            return Ok(None);
+        }
+        let entry = AnyEvent::of(&record).map(|event| Entry::of(record, &event))?;
+        let has_text =
+            || format!("{} {}", entry.kind, entry.data).to_lowercase().contains(&self.text.to_lowercase());
+        let passes = (self.kinds.is_empty() || self.kinds.contains(&entry.kind))
+            && (self.text.is_empty() || has_text());
+        Ok(passes.then_some(entry))
     }
 }
 

@@ -43,6 +43,7 @@ mod live;
 #[allow(missing_docs)]
 pub mod maintenance;
 mod mcp;
+mod memory;
 mod model;
 mod net;
 mod runtime;
@@ -60,8 +61,6 @@ pub use checkpoints::{Diff, FileChange, FileStatus};
 pub use environment::Environment;
 pub use error::{Error, ErrorKind};
 pub use gateway::view::{Invocation, Task};
-#[doc(hidden)]
-pub use guidance::command_in;
 pub use guidance::{CommandInfo, CommandSource};
 pub use inspect::{Entry, Inspector};
 pub use keeper::run_keeper_if_asked;
@@ -86,3 +85,14 @@ pub use session::view::{
 pub use settings::{Provider, Settings};
 pub use tool::{Tool, ToolCall, ToolDefinition};
 pub use tree::{Catalog, Tree, TreeBuilder, Update, check_id};
+
+/// What relume's own clients need, and what may change with them.
+#[doc(hidden)]
+#[allow(missing_docs)]
+pub mod clients {
+    pub use crate::guidance::command_in;
+    pub use crate::inspect::Filter;
+    pub use crate::session::past::Past;
+    pub use crate::tree::feed::News;
+    pub use crate::tree::panes::{Process, ProviderInfo, Status};
+}

@@ -31,11 +31,18 @@ pub enum Signal {
 }
 
 #[derive(Default)]
-pub struct Live(Mutex<HashMap<String, broadcast::Sender<Signal>>>);
+pub struct Live(Mutex<Channels>);
+
+#[derive(Default)]
+struct Channels {
+    by_session: HashMap<String, broadcast::Sender<Signal>>,
+    /// Every session's deltas, each with its session.
+    all: Option<broadcast::Sender<(String, Signal)>>,
+}
 
 impl Live {
     pub fn subscribe(&self, session: &str) -> broadcast::Receiver<Signal> {
-        let mut channels = self.channels();
+        let channels = &mut self.channels().by_session;
         channels.retain(|_, channel| channel.receiver_count() > 0);
         channels
             .entry(session.to_owned())
@@ -43,18 +50,26 @@ impl Live {
             .subscribe()
     }
 
+    pub fn subscribe_to_all(&self) -> broadcast::Receiver<(String, Signal)> {
+        self.channels().all.get_or_insert_with(|| broadcast::Sender::new(4 * BACKLOG_SIGNALS)).subscribe()
+    }
+
     pub fn publish(&self, session: &str, signal: Signal) {
-        if let Some(channel) = self.channels().get(session) {
+        let mut channels = self.channels();
+        if !matches!(signal, Signal::Appended { .. }) {
+            channels.all.take_if(|all| all.send((session.to_owned(), signal.clone())).is_err());
+        }
+        if let Some(channel) = channels.by_session.get(session) {
             let _ = channel.send(signal);
         }
     }
 
     /// Ends every subscription.
     pub fn close(&self) {
-        self.channels().clear();
+        *self.channels() = Channels::default();
     }
 
-    fn channels(&self) -> MutexGuard<'_, HashMap<String, broadcast::Sender<Signal>>> {
+    fn channels(&self) -> MutexGuard<'_, Channels> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -18,3 +18,4 @@ pub mod sessions;
 mod submission;
 pub mod toolbox;
 pub mod turn;
+pub mod web;

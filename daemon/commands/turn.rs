@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use relume_actors::{Catalog, Page, SessionInfo, ToolInfo, command_in};
+use relume_actors::clients::command_in;
+use relume_actors::{Catalog, Page, SessionInfo, ToolInfo};
 use reqwest::Method;
 use serde_json::{Value, json};
 

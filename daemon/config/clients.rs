@@ -10,6 +10,8 @@ use super::read_secret;
 
 /// The name of whoever has the token in daemon.json.
 pub const OWNER: &str = "owner";
+/// And for the canvas. No client can have it, since it is no id.
+pub const BROWSER: &str = "owner (browser)";
 const DEFAULT_TOKEN_LIFE: Duration = Duration::from_secs(3600);
 const LONGEST_TOKEN_LIFE_SECONDS: u64 = 30 * 86_400;
 

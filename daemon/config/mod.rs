@@ -15,7 +15,7 @@ use std::time::Duration;
 use relume_actors::{Approval, Effort, Protocol, Provider, Sandbox, Secret, Settings, TOOLBOX};
 
 use self::clients::Clients;
-pub use self::clients::{Client, OWNER, Role};
+pub use self::clients::{BROWSER, Client, OWNER, Role};
 pub use self::document::Document;
 use self::document::Node;
 pub use self::edit::Edit;

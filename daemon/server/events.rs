@@ -1,25 +1,34 @@
 //! Routes that tell what happened in a session, and what is happening.
 
+use std::convert::Infallible;
+use std::future::ready;
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
-use futures::StreamExt;
+use futures::stream::{self, PollNext};
+use futures::{Stream, StreamExt};
+use relume_actors::clients::News;
 use relume_actors::{Diff, HistoryItem, Page, Update};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::extract::{Path, Query};
+use super::extract::{Path, Query, before_of};
 use super::{App, Problem};
 
 const DEFAULT_PAGE_ITEMS: usize = 1000;
 
 pub fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(history)).routes(routes!(events)).routes(routes!(diff))
+    OpenApiRouter::new()
+        .routes(routes!(history))
+        .routes(routes!(events))
+        .routes(routes!(feed))
+        .routes(routes!(diff))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -27,6 +36,8 @@ pub fn routes() -> OpenApiRouter<App> {
 struct HistoryQuery {
     /// The `seq` of the last item that the client has.
     after: Option<u64>,
+    /// In place of `after`: the last items before this `seq`, or `end`. Then `next` is the next `before`.
+    before: Option<String>,
     /// At most, and by default, 1,000.
     limit: Option<usize>,
 }
@@ -41,9 +52,11 @@ async fn history(
     Path(id): Path<String>,
     Query(query): Query<HistoryQuery>,
 ) -> Result<Json<Page<HistoryItem>>, Problem> {
-    Ok(Json(
-        app.tree.history(&id, query.after.unwrap_or(0), query.limit.unwrap_or(DEFAULT_PAGE_ITEMS)).await?,
-    ))
+    let limit = query.limit.unwrap_or(DEFAULT_PAGE_ITEMS);
+    Ok(Json(match before_of(query.after, query.before)? {
+        Some(before) => app.tree.history_before(&id, before, limit).await?,
+        None => app.tree.history(&id, query.after.unwrap_or(0), limit).await?,
+    }))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -68,6 +81,9 @@ async fn diff(
 struct EventsQuery {
     /// As `Last-Event-ID`, which wins.
     after: Option<u64>,
+    /// Also send the session as `GET /sessions/{id}` has it: at once, and after each change.
+    #[serde(default)]
+    state: bool,
 }
 
 /// The history and then all that happens, as server-sent events.
@@ -84,23 +100,83 @@ async fn events(
     Query(query): Query<EventsQuery>,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Problem> {
-    let after = match headers.get("last-event-id").filter(|value| !value.is_empty()) {
-        Some(value) => value.to_str().ok().and_then(|value| value.parse().ok()),
-        None => query.after.or(Some(0)),
-    };
-    let after = after.ok_or_else(|| Problem::invalid("Last-Event-ID is the seq of a history item"))?;
-    let events = app.tree.subscribe(&id, after).await?.map(event_of);
-    Ok(Sse::new(events).keep_alive(KeepAlive::default()))
+    let after = last_id(&headers)?.or(query.after).unwrap_or(0);
+    let updates = app.tree.subscribe(&id, after).await?;
+    let states = if query.state { Some(app.tree.states(&id).await?) } else { None };
+    let states =
+        stream::iter(states).flatten().filter(|news| ready(matches!(news, News::Changed(_)))).map(news_event);
+    let updates = updates.map(|update| {
+        let seq = if let Update::Item(item) = &update { Some(item.seq) } else { None };
+        let (name, data) = parts_of(update);
+        Some(seq.into_iter().fold(named(name, data), |event, seq| event.id(seq.to_string())))
+    });
+    // Items go first, so that a state is seldom ahead of them. Their end is the stream's.
+    let both =
+        stream::select_with_strategy(updates.chain(stream::iter([None])), states.map(Some), |(): &mut ()| {
+            PollNext::Left
+        });
+    Ok(event_stream(both.scan((), |(), event| ready(event))))
 }
 
-fn event_of(update: Update) -> Result<Event, axum::Error> {
-    let named = |name| Event::default().event(name);
-    match update {
-        Update::Item(item) => named("item").id(item.seq.to_string()).json_data(item),
-        Update::Text(text) => named("text").json_data(json!({"text": text})),
-        Update::Reasoning(text) => named("reasoning").json_data(json!({"text": text})),
-        Update::Discard => named("discard").json_data(json!({})),
-        Update::Output { call, text } => named("output").json_data(json!({"call": call, "text": text})),
-        _ => Ok(Event::default().comment("")),
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct FeedQuery {
+    /// As `Last-Event-ID`, which wins. By default, from now on.
+    after: Option<u64>,
+}
+
+/// All that happens in every session, as server-sent events on one connection.
+///
+/// It has the events of a session's own stream, each with `session`, and also `ready`, `session`, `removed` and `position`.
+#[utoipa::path(
+    get, path = "/events", params(("Last-Event-ID" = Option<u64>, Header), FeedQuery),
+    responses((status = 200, content_type = "text/event-stream", body = String), Problem),
+)]
+async fn feed(
+    State(app): State<App>,
+    Query(query): Query<FeedQuery>,
+    headers: HeaderMap,
+) -> Result<impl IntoResponse, Problem> {
+    Ok(event_stream(app.tree.feed(last_id(&headers)?.or(query.after))?.map(news_event)))
+}
+
+fn last_id(headers: &HeaderMap) -> Result<Option<u64>, Problem> {
+    let given = headers.get("last-event-id").filter(|value| !value.is_empty());
+    let invalid = || Problem::invalid("Last-Event-ID is the id of an event of this stream");
+    given
+        .map(|value| value.to_str().ok().and_then(|value| value.parse().ok()).ok_or_else(invalid))
+        .transpose()
+}
+
+fn event_stream(events: impl Stream<Item = Event> + Send + 'static) -> impl IntoResponse {
+    Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default())
+}
+
+fn news_event(news: News) -> Event {
+    match news {
+        News::Ready { is_fresh } => named("ready", json!({"is_fresh": is_fresh})),
+        News::Through(position) => named("position", json!({"position": position})).id(position.to_string()),
+        News::Changed(info) => named("session", json!(info)),
+        News::Removed(session) => named("removed", json!({"session": session})),
+        News::Lagged => named("discard", json!({})),
+        News::Update(session, update) => {
+            let (name, mut data) = parts_of(update);
+            data["session"] = session.into();
+            named(name, data)
+        }
     }
+}
+
+fn parts_of(update: Update) -> (&'static str, Value) {
+    match update {
+        Update::Item(item) => ("item", json!(item)),
+        Update::Text(text) => ("text", json!({"text": text})),
+        Update::Reasoning(text) => ("reasoning", json!({"text": text})),
+        Update::Output { call, text } => ("output", json!({"call": call, "text": text})),
+        _ => ("discard", json!({})),
+    }
+}
+
+fn named(name: &str, data: Value) -> Event {
+    Event::default().event(name).data(data.to_string())
 }

@@ -66,3 +66,15 @@ pub fn wait_of(seconds: Option<f64>) -> Result<Duration, Problem> {
         _ => Err(Problem::invalid("wait is a number of seconds, not below 0")),
     }
 }
+
+/// The number in a `before` parameter.
+pub fn before_of(after: Option<u64>, before: Option<String>) -> Result<Option<u64>, Problem> {
+    match (after, before.as_deref()) {
+        (_, None) => Ok(None),
+        (Some(_), Some(_)) => Err(Problem::invalid("give `after` or `before`, not both")),
+        (None, Some("end")) => Ok(Some(u64::MAX)),
+        (None, Some(number)) => {
+            number.parse().map(Some).map_err(|_| Problem::invalid("before is a number, or `end`"))
+        }
+    }
+}

@@ -2,15 +2,17 @@
 
 use axum::body::Body;
 use axum::extract::{MatchedPath, Request, State};
-use axum::http::StatusCode;
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, HOST, ORIGIN};
 use axum::http::uri::Authority;
+use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
 use futures::StreamExt;
 
 use super::{App, Problem, roles};
 
+const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; connect-src 'self'; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types rendered";
 const LOOPBACK_NAMES: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
 
 pub async fn guard(State(app): State<App>, mut request: Request, next: Next) -> Result<Response, Problem> {
@@ -43,7 +45,8 @@ pub async fn guard(State(app): State<App>, mut request: Request, next: Next) -> 
     let Some(needed) = roles::needed_for(method.as_str(), route.unwrap_or_default()) else {
         return Ok(next.run(request).await);
     };
-    let caller = app.caller_with(token)?;
+    let browser = token.is_empty().then(|| app.browser_with(request.headers())).flatten();
+    let caller = browser.map_or_else(|| app.caller_with(token), Ok)?;
     if route.is_some() && caller.role < needed {
         tracing::info!(client = caller.name, %method, route, "refused");
         let detail =
@@ -61,4 +64,19 @@ pub async fn guard(State(app): State<App>, mut request: Request, next: Next) -> 
         }
         false => response,
     })
+}
+
+/// No answer may be framed, taken for another type, or used by another origin's page.
+pub async fn confine(mut response: Response) -> Response {
+    let headers = [
+        ("content-security-policy", CONTENT_POLICY),
+        ("x-content-type-options", "nosniff"),
+        ("referrer-policy", "same-origin"),
+        ("cross-origin-resource-policy", "same-origin"),
+        ("cross-origin-opener-policy", "same-origin"),
+    ];
+    for (name, value) in headers {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
 }

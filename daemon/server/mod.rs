@@ -2,14 +2,17 @@
 
 mod approvals;
 mod audits;
+mod browser;
 mod control;
 mod events;
 mod extract;
 mod guard;
 mod inputs;
+mod journal;
 mod logs;
 mod mcp;
 mod metrics;
+mod panes;
 mod plugins;
 mod problem;
 mod roles;
@@ -18,8 +21,10 @@ mod servers;
 mod sessions;
 mod socket;
 mod spans;
+mod starts;
 mod tokens;
 mod tools;
+mod web;
 
 use std::net::Ipv4Addr;
 use std::sync::{Arc, OnceLock};
@@ -38,6 +43,7 @@ use utoipa::openapi::{ComponentsBuilder, Info, OpenApiBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
 pub use self::approvals::Decided;
+pub use self::browser::Link;
 pub use self::inputs::{InputAnswer, InputBody};
 pub use self::problem::Problem;
 pub use self::schedules::NewSchedule;
@@ -57,6 +63,7 @@ struct App {
     home: Home,
     stop: Arc<Notify>,
     failures: Arc<tokens::Failures>,
+    browsers: Arc<browser::Browsers>,
     sockets: Arc<Semaphore>,
     /// These two are made on first use.
     mcp: Arc<OnceLock<mcp::Endpoint>>,
@@ -89,6 +96,9 @@ pub async fn run(home: Home, detached: bool) -> anyhow::Result<()> {
     logs::start(&home, !detached)?;
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     raise_descriptor_limit();
+    if let Err(error) = starts::note(&home) {
+        tracing::warn!(%error, "this start will not be marked in the inspector");
+    }
 
     let (config_home, project_home) = (home.clone(), home.clone());
     // This names the running program even after an upgrade has replaced its file.
@@ -114,6 +124,7 @@ pub async fn run(home: Home, detached: bool) -> anyhow::Result<()> {
         home: home.clone(),
         stop: Arc::default(),
         failures: Arc::default(),
+        browsers: Arc::default(),
         sockets: Semaphore::new(socket::MOST_SOCKETS).into(),
         mcp: Arc::default(),
         metrics: Arc::default(),
@@ -186,6 +197,10 @@ fn router(app: App) -> anyhow::Result<Router> {
         .merge(socket::routes())
         .merge(metrics::routes())
         .merge(control::routes())
+        .merge(journal::routes())
+        .merge(panes::routes())
+        .merge(browser::routes())
+        .merge(web::routes())
         .split_for_parts();
     let description = description.to_json()?;
     Ok(router
@@ -197,6 +212,7 @@ fn router(app: App) -> anyhow::Result<Router> {
         .method_not_allowed_fallback(async || Problem::wrong_method())
         .layer(DefaultBodyLimit::max(extract::MAX_BODY_BYTES))
         .layer(axum::middleware::from_fn_with_state(app.clone(), guard::guard))
+        .layer(axum::middleware::map_response(guard::confine))
         .with_state(app))
 }
 

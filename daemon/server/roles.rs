@@ -2,13 +2,20 @@
 
 use crate::config::Role;
 
-const OPEN: &[&str] = &["GET /health", "POST /oauth/token"];
+const OPEN: &[&str] = &["GET /health", "POST /oauth/token", "GET /", "GET /web/{*name}", "GET /login"];
 const OBSERVER: &[&str] = &[
     "GET /audits",
+    "GET /events",
+    "GET /images/{id}",
     "GET /journal",
+    "GET /journal/request",
+    "GET /journal/starts",
+    "GET /layout",
+    "POST /markdown",
     "GET /metrics",
     "GET /openapi.json",
     "GET /plugins",
+    "GET /processes",
     "GET /rules",
     "GET /servers",
     "GET /sessions",
@@ -19,13 +26,19 @@ const OBSERVER: &[&str] = &[
     "GET /sessions/{id}/events",
     "GET /sessions/{id}/history",
     "GET /sessions/{id}/inputs/{input}",
+    "GET /sessions/{id}/past",
     "GET /sessions/{id}/schedules",
+    "GET /sessions/{id}/status",
     "GET /sessions/{id}/subagents",
     "GET /tasks/{id}",
     "GET /tools",
     "GET /ws/events",
 ];
 const DEVELOPER: &[&str] = &[
+    "PUT /layout",
+    "GET /logs/mcp/{id}",
+    "GET /sessions/{id}/models",
+    "GET /sessions/{id}/paths",
     "PUT /sessions/{id}",
     "DELETE /sessions/{id}",
     "PUT /sessions/{id}/approvals/{approval}",

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::header::{ETAG, IF_MATCH};
 use axum::http::{HeaderMap, HeaderName, StatusCode};
+use axum::{Extension, Json};
 use relume_actors::{Approval, Configuration, Effort, Environment, Page, Sandbox, SessionInfo};
 use serde::{Deserialize, Deserializer};
 use utoipa::{IntoParams, ToSchema};
@@ -14,7 +14,8 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::extract::{Body, Path, Query};
-use super::{App, Problem};
+use super::{App, Caller, Problem};
+use crate::config::BROWSER;
 
 const DEFAULT_PAGE_ITEMS: usize = 100;
 const MAX_ENVIRONMENT_BYTES: usize = 1 << 20;
@@ -89,22 +90,25 @@ struct ForkFrom {
 async fn create_session(
     State(app): State<App>,
     Path(id): Path<String>,
+    Extension(caller): Extension<Caller>,
     Body(body): Body<NewSession>,
 ) -> Result<(StatusCode, Json<SessionInfo>), Problem> {
-    let is_new = match (body.workspace, body.fork, body.environment.map(environment_of).transpose()?) {
-        (Some(workspace), None, Some(environment)) => {
-            app.tree.create_session_with(&id, &workspace, environment).await?
-        }
-        (Some(workspace), None, None) => app.tree.create_session(&id, &workspace).await?,
-        (None, Some(from), environment) => {
-            let is_new = app.tree.fork(&id, &from.session, from.seq).await?;
-            if let Some(environment) = environment {
-                app.tree.set_environment(&id, environment).await?;
+    let of_browser = app.browsers.environment().filter(|_| caller.name == BROWSER && body.fork.is_none());
+    let is_new =
+        match (body.workspace, body.fork, body.environment.map(environment_of).transpose()?.or(of_browser)) {
+            (Some(workspace), None, Some(environment)) => {
+                app.tree.create_session_with(&id, &workspace, environment).await?
             }
-            is_new
-        }
-        _ => return Err(Problem::invalid("give either `workspace` or `fork`")),
-    };
+            (Some(workspace), None, None) => app.tree.create_session(&id, &workspace).await?,
+            (None, Some(from), environment) => {
+                let is_new = app.tree.fork(&id, &from.session, from.seq).await?;
+                if let Some(environment) = environment {
+                    app.tree.set_environment(&id, environment).await?;
+                }
+                is_new
+            }
+            _ => return Err(Problem::invalid("give either `workspace` or `fork`")),
+        };
     let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
     Ok((status, Json(app.tree.session(&id).await?)))
 }
@@ -136,7 +140,7 @@ async fn set_environment(
     Ok(StatusCode::NO_CONTENT)
 }
 
-fn environment_of(variables: BTreeMap<String, String>) -> Result<Environment, Problem> {
+pub fn environment_of(variables: BTreeMap<String, String>) -> Result<Environment, Problem> {
     if variables.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > MAX_ENVIRONMENT_BYTES {
         return Err(Problem::too_large(format!("an environment may have {MAX_ENVIRONMENT_BYTES} bytes")));
     }

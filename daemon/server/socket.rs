@@ -10,6 +10,7 @@ use axum::response::Response;
 use futures::stream::SplitSink;
 use futures::{SinkExt, StreamExt};
 use relume_actors::Inspector;
+use relume_actors::clients::Filter;
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
@@ -73,16 +74,12 @@ async fn send_events(
     mut after: u64,
     stream: Option<String>,
 ) -> anyhow::Result<()> {
-    let is_wanted = |own: &str| {
-        stream
-            .as_ref()
-            .is_none_or(|wanted| own == wanted || (wanted.ends_with('/') && own.starts_with(wanted)))
-    };
+    let filter = Filter { streams: stream.into_iter().collect(), ..Filter::default() };
     loop {
         inspector.wait_beyond(after).await?;
         for entry in inspector.entries(after, PAGE_ENTRIES)? {
             after = entry.position;
-            if is_wanted(&entry.stream) {
+            if filter.has_stream(&entry.stream) {
                 tokio::time::timeout(SEND_DEADLINE, socket.send(serde_json::to_string(&entry)?.into()))
                     .await??;
             }

@@ -36,13 +36,19 @@ pub fn routes() -> OpenApiRouter<App> {
 pub struct Caller {
     pub name: String,
     pub role: Role,
-    /// `None` for the owner, whose token cannot lapse.
+    /// `None` for the owner and for a browser, whose streams are not ended.
     token: Option<(String, Timestamp)>,
 }
 
 /// For each client, when its wrong secrets began and how many there have been.
 #[derive(Default)]
 pub struct Failures(Mutex<HashMap<String, (Instant, u32)>>);
+
+impl Caller {
+    pub fn lasting(name: &str, role: Role) -> Self {
+        Self { name: name.into(), role, token: None }
+    }
+}
 
 impl App {
     /// Ends when the caller's token has expired or been revoked.
@@ -56,7 +62,7 @@ impl App {
 
     pub(super) fn caller_with(&self, token: &str) -> Result<Caller, Problem> {
         if is_same(token, &self.token) {
-            return Ok(Caller { name: OWNER.into(), role: Role::Admin, token: None });
+            return Ok(Caller::lasting(OWNER, Role::Admin));
         }
         let refused = |code, detail| Problem::new(StatusCode::UNAUTHORIZED, code, detail);
         let unknown = || {
@@ -194,6 +200,6 @@ fn basic(headers: &HeaderMap) -> Option<(String, String)> {
         .map(|(name, secret)| (name.into(), secret.into()))
 }
 
-fn is_same(one: &str, other: &str) -> bool {
+pub fn is_same(one: &str, other: &str) -> bool {
     one.as_bytes().ct_eq(other.as_bytes()).into()
 }

@@ -152,6 +152,11 @@ impl Journal {
         self.0.writer.read(|reader| reader.stream(stream, after_seq, limit))
     }
 
+    /// A number that no record of `stream` is beyond. Those that are not synced yet count too.
+    pub fn last_seq(&self, stream: &str) -> Result<u64, Error> {
+        self.0.writer.read(|reader| reader.head(stream))
+    }
+
     /// A page of all streams' records after `after_position`, in the order they were appended.
     pub fn read_all(&self, after_position: u64, limit: usize) -> Result<Vec<Record>, Error> {
         self.0.writer.read(|reader| reader.all(after_position, limit))

@@ -4,6 +4,7 @@ mod commands;
 mod front_matter;
 mod instructions;
 mod mentions;
+mod paths;
 mod skills;
 
 use std::fs::File;

@@ -5,6 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::Notify;
 
+use crate::memory::resident_bytes;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Occupancy {
     /// Running a cell, or work that a cell left behind.
@@ -71,19 +73,4 @@ impl Drop for Lease<'_> {
             tenants.remove(&self.pid);
         }
     }
-}
-
-fn resident_bytes(pid: u32) -> Option<u64> {
-    if cfg!(target_os = "linux") {
-        let pages = std::fs::read_to_string(format!("/proc/{pid}/statm"))
-            .ok()?
-            .split(' ')
-            .nth(1)?
-            .parse::<u64>()
-            .ok()?;
-        return Some(pages * rustix::param::page_size() as u64);
-    }
-    let listed =
-        std::process::Command::new("/bin/ps").args(["-o", "rss=", "-p", &pid.to_string()]).output().ok()?;
-    Some(String::from_utf8_lossy(&listed.stdout).trim().parse::<u64>().ok()? << 10)
 }

@@ -12,7 +12,7 @@ use crate::kernel::Kernel;
 use crate::mcp::Server;
 use crate::runtime::{Entity, Machine, id_in, index, stream_of};
 use crate::session::{Event, Session};
-use crate::{Error, ErrorKind, model};
+use crate::{Error, ErrorKind, Inspector, model};
 
 const SHOWN_BYTES: usize = 60;
 
@@ -120,7 +120,11 @@ fn check_request(
 
 /// A session's state after its event `seq`.
 pub fn state_at(home: &Path, session: Option<&str>, seq: u64) -> Result<Value, Error> {
-    let (machine, _, _) = fold_to(home, session, seq)?;
+    let (journal, stream) = session_in(home, session)?;
+    let machine = Machine::<Session>::default().folded_through(seq, &journal, &stream, |_, _, _| Ok(()))?;
+    if machine.seq < seq {
+        return Err(Error::new(ErrorKind::NotFound, format!("{stream} has only {} events", machine.seq)));
+    }
     let Some(open) = machine.state.open() else { return Ok(json!(machine.state)) };
     let mut state = json!(open);
     // It repeats the transcript, and `request_at` gives it.
@@ -130,14 +134,11 @@ pub fn state_at(home: &Path, session: Option<&str>, seq: u64) -> Result<Value, E
 
 /// The last request at or before a session's event `seq`: the number of its event, and the bytes that were sent.
 pub fn request_at(home: &Path, session: Option<&str>, seq: u64) -> Result<(u64, String), Error> {
-    let (machine, request_seq, journal) = fold_to(home, session, seq)?;
-    let recorded = machine.state.open().map(|open| open.last_request()).filter(|request| !request.is_empty());
-    let recorded = recorded
-        .ok_or_else(|| Error::new(ErrorKind::NotFound, format!("there is no request up to event {seq}")))?;
-    Ok((request_seq, model::with_images(recorded.to_owned(), &journal)?))
+    let (journal, stream) = session_in(home, session)?;
+    Inspector::of(journal).request(&stream, seq)
 }
 
-fn fold_to(home: &Path, session: Option<&str>, seq: u64) -> Result<(Machine<Session>, u64, Journal), Error> {
+fn session_in(home: &Path, session: Option<&str>) -> Result<(Journal, String), Error> {
     let journal = copy_of(home)?;
     let mut streams = journal.streams("", usize::MAX)?;
     streams.retain(|stream| id_in::<Session>(stream).is_some());
@@ -146,15 +147,7 @@ fn fold_to(home: &Path, session: Option<&str>, seq: u64) -> Result<(Machine<Sess
         (None, [only]) => only.clone(),
         (None, _) => return Err(Error::new(ErrorKind::Invalid, "say which session, with --session ID")),
     };
-    let mut request_seq = 0;
-    let machine = Machine::default().folded_through(seq, &journal, &stream, |_, record, event| {
-        request_seq = if matches!(event, Event::RequestRecorded { .. }) { record.seq } else { request_seq };
-        Ok(())
-    })?;
-    if machine.seq < seq {
-        return Err(Error::new(ErrorKind::NotFound, format!("{stream} has only {} events", machine.seq)));
-    }
-    Ok((machine, request_seq, journal))
+    Ok((journal, stream))
 }
 
 fn differs(difference: String) -> Error {

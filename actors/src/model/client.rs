@@ -15,6 +15,8 @@ use super::{Failure, FailureKind, Protocol, Reply, body};
 use crate::net::{self, Clients, StreamError, root_cause};
 
 const MAX_STREAM_BYTES: usize = 128 << 20;
+const MAX_LISTING_BYTES: usize = 8 << 20;
+const LISTING_TIMEOUT: Duration = Duration::from_secs(8);
 const MAX_ERROR_BYTES: usize = 64 << 10;
 /// How long the rest of a finished stream is read, so that its connection can be used again.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -57,8 +59,43 @@ impl Client {
             .map_err(|failure| failure.cleaned(endpoint.key.as_ref().map(ExposeSecret::expose_secret)))
     }
 
+    /// The names of a provider's models, in its own order.
+    pub async fn models(&self, endpoint: &Endpoint) -> Result<Vec<String>, String> {
+        let listing = async {
+            let mut url = url_of(endpoint, "models")?;
+            if endpoint.protocol == Protocol::Messages {
+                url.query_pairs_mut().append_pair("limit", "1000");
+            }
+            let (address, mut headers) = (url.origin().ascii_serialization(), headers_of(endpoint)?);
+            headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
+            let request =
+                self.0.for_url(&url).map_err(permanent)?.get(url).headers(headers).timeout(LISTING_TIMEOUT);
+            let response = request.send().await;
+            let response = response.map_err(|error| {
+                permanent(format!("no answer from {address}: {}", root_cause(&error.without_url())))
+            })?;
+            let (status, text) =
+                (response.status(), net::read_up_to(response, MAX_LISTING_BYTES).await.map_err(permanent)?);
+            if !status.is_success() {
+                return Err(Failure::of_response(status.as_u16(), &text, None));
+            }
+            let listed = crate::mcp::rpc::value(&text);
+            let models =
+                listed["data"].as_array().ok_or_else(|| permanent("its answer has no list of them"))?;
+            Ok(models.iter().filter_map(|model| Some(model["id"].as_str()?.to_owned())).collect())
+        };
+        listing.await.map_err(|failure| {
+            failure.cleaned(endpoint.key.as_ref().map(ExposeSecret::expose_secret)).message
+        })
+    }
+
     async fn post(&self, endpoint: &Endpoint, body: String) -> Result<Response, Failure> {
-        let url = url_of(endpoint)?;
+        let route = match endpoint.protocol {
+            Protocol::ChatCompletions => "chat/completions",
+            Protocol::Responses => "responses",
+            Protocol::Messages => "messages",
+        };
+        let url = url_of(endpoint, route)?;
         let address = url.origin().ascii_serialization();
         let request =
             self.0.for_url(&url).map_err(permanent)?.post(url).headers(headers_of(endpoint)?).body(body);
@@ -90,12 +127,7 @@ impl Client {
     }
 }
 
-fn url_of(endpoint: &Endpoint) -> Result<Url, Failure> {
-    let route = match endpoint.protocol {
-        Protocol::ChatCompletions => "chat/completions",
-        Protocol::Responses => "responses",
-        Protocol::Messages => "messages",
-    };
+fn url_of(endpoint: &Endpoint, route: &str) -> Result<Url, Failure> {
     let mut url =
         Url::parse(&endpoint.base_url).map_err(|error| permanent(format!("baseUrl is no URL: {error}")))?;
     url.set_path(&format!("{}/{route}", url.path().trim_end_matches('/')));

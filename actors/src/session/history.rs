@@ -1,5 +1,7 @@
 //! History is a view of the stream, one item to an event. So an item never changes, and reading it loads no actor.
 
+use std::collections::VecDeque;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +13,7 @@ use crate::runtime::Stamp;
 use crate::{Error, Page, Question};
 
 const MAX_PAGE_BYTES: usize = 4 << 20;
+const RECORDS_READ_BACK: u64 = 64;
 
 /// One thing that happened in a session.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,6 +107,35 @@ pub(crate) fn page(
             items.push(item);
         }
     }
+}
+
+/// The last `limit` items before `before_seq`, the oldest first. Its cursor leads to earlier ones. Blocks on the disk.
+pub(crate) fn page_before(
+    timeline: &Timeline,
+    before_seq: u64,
+    limit: usize,
+) -> Result<Page<HistoryItem>, Error> {
+    let mut through = before_seq.saturating_sub(1).min(timeline.end()?);
+    let (mut items, mut bytes) = (VecDeque::<HistoryItem>::new(), 0);
+    while through > 0 {
+        let (after, mut found) = (through.saturating_sub(RECORDS_READ_BACK), Vec::new());
+        timeline.each_between(after, through, |moment| {
+            let size = moment.bytes;
+            found.extend(moment.into_item().map(|item| (size, item)));
+        })?;
+        for (size, item) in found.into_iter().rev() {
+            if items.len() == limit || bytes > MAX_PAGE_BYTES {
+                return Ok(Page {
+                    next: items.front().map(|first| first.seq.to_string()),
+                    items: items.into(),
+                });
+            }
+            bytes += size;
+            items.push_front(item);
+        }
+        through = after;
+    }
+    Ok(Page { items: items.into(), next: None })
 }
 
 /// `offset` turns the stream's numbers into the history's.

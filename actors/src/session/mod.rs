@@ -20,6 +20,8 @@ mod event;
 pub mod extras;
 pub mod history;
 pub mod input;
+#[allow(missing_docs)]
+pub mod past;
 mod preparation;
 mod prompt;
 mod retry;

@@ -2,7 +2,11 @@
 
 mod branches;
 mod builder;
+#[allow(missing_docs)]
+pub mod feed;
 mod inputs;
+#[allow(missing_docs)]
+pub mod panes;
 mod root;
 mod schedules;
 mod servers;
@@ -194,6 +198,27 @@ impl Tree {
         let (Generation { journal, .. }, _permit) = self.enter(id)?;
         let timeline = summary(&journal, id).await?.timeline(&journal, id);
         blocking(move || history::page(&timeline, after_seq, limit.clamp(1, MAX_PAGE_ITEMS))).await?
+    }
+
+    /// The last `limit` items before the one numbered `before_seq`, the oldest first. The cursor leads further back.
+    pub async fn history_before(
+        &self,
+        id: &str,
+        before_seq: u64,
+        limit: usize,
+    ) -> Result<Page<HistoryItem>, Error> {
+        let (Generation { journal, .. }, _permit) = self.enter(id)?;
+        let timeline = summary(&journal, id).await?.timeline(&journal, id);
+        blocking(move || history::page_before(&timeline, before_seq, limit.clamp(1, MAX_PAGE_ITEMS))).await?
+    }
+
+    /// The bytes of an image in a history, and their media type.
+    pub async fn image(&self, id: &str) -> Result<(Vec<u8>, &'static str), Error> {
+        let missing = || Error::new(ErrorKind::NotFound, format!("there is no image {id:.80}"));
+        let ((Generation { journal, .. }, _permit), blob) =
+            (self.generation()?, id.parse().map_err(|_| missing())?);
+        let bytes = blocking(move || journal.blob(blob)).await??.ok_or_else(missing)?;
+        mcp::result::image_type(&bytes).map(|kind| (bytes, kind)).ok_or_else(missing)
     }
 
     /// The history after `after_seq`, and then all that happens, with no item missed or repeated.

@@ -3,7 +3,6 @@
 use std::io::IsTerminal;
 use std::net::Ipv4Addr;
 use std::path::Path;
-use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -41,7 +40,7 @@ pub async fn login(client: &Client, name: &str, workspace: &Path, no_browser: bo
 
     terminal::note(Style::Plain, &format!("Sign in to {name} at:\n\n  {}\n", login.url()));
     if !no_browser {
-        open_browser(login.url());
+        terminal::open_browser(login.url());
     }
     let state = parameter(login.url(), "state");
     let returned = tokio::select! {
@@ -98,18 +97,6 @@ async fn pasted() -> Option<String> {
             _ => {}
         }
     }
-}
-
-/// The URL has been printed, so a browser that does not start is no error.
-fn open_browser(url: &str) {
-    let default = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
-    let named =
-        std::env::var("BROWSER").ok().filter(|named| !named.trim().is_empty()).unwrap_or(default.into());
-    let words: Vec<_> =
-        if Path::new(&named).exists() { vec![&*named] } else { named.split_whitespace().collect() };
-    let mut command = tokio::process::Command::new(words[0]);
-    command.args(words[1..].iter().filter(|word| **word != "%s"));
-    let _ = command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
 }
 
 fn parameter(url: &str, name: &str) -> Option<String> {

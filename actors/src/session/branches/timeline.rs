@@ -87,8 +87,16 @@ impl Timeline {
         Ok(Vec::new())
     }
 
-    pub fn each_through(&self, last_seq: u64, mut visit: impl FnMut(Moment)) -> Result<(), Error> {
-        let mut after = 0;
+    pub fn each_through(&self, last_seq: u64, visit: impl FnMut(Moment)) -> Result<(), Error> {
+        self.each_between(0, last_seq, visit)
+    }
+
+    pub fn each_between(
+        &self,
+        mut after: u64,
+        last_seq: u64,
+        mut visit: impl FnMut(Moment),
+    ) -> Result<(), Error> {
         while after < last_seq {
             let page = self.read(after, (last_seq - after).min(PAGE_RECORDS as u64) as usize)?;
             after = page.last().map_or(u64::MAX, |last| last.seq);
@@ -110,9 +118,18 @@ impl Timeline {
     }
 
     pub fn last_item(&self) -> Result<u64, Error> {
-        let mut last = 0;
-        self.each_through(u64::MAX, |moment| last = moment.into_item().map_or(last, |item| item.seq))
-            .map(|()| last)
+        Ok(history::page_before(self, u64::MAX, 1)?.items.pop().map_or(0, |item| item.seq))
+    }
+
+    /// No moment is after this.
+    pub fn end(&self) -> Result<u64, Error> {
+        let Some(last) = self.parts.last() else { return Ok(0) };
+        Ok(self.journal.last_seq(&stream_of::<Session>(&last.session))?.min(last.through) + last.offset)
+    }
+
+    /// The session in whose stream the moment `seq` is.
+    pub fn owner_of(&self, seq: u64) -> Option<&str> {
+        self.parts.iter().find(|part| seq <= part.through + part.offset).map(|part| part.session.as_str())
     }
 
     /// The ancestry of a fork at `seq`.

@@ -1,0 +1,61 @@
+//! A session as it was at one of its history items. Everything here blocks on the disk.
+
+use serde::Serialize;
+
+use super::branches::Timeline;
+use super::{Event, Session, Summary, history};
+use crate::runtime::Entity;
+use crate::{Error, HistoryItem, SessionInfo, kernel};
+
+const ITEMS: usize = 50;
+
+#[derive(Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Past {
+    /// The last item at that point, or 0. A fork can be made here.
+    pub seq: u64,
+    /// The item after it, if there is one.
+    pub next_seq: Option<u64>,
+    /// The last item of all.
+    pub last_seq: u64,
+    /// The session then, less its kernel.
+    pub session: Option<SessionInfo>,
+    /// The last 50 items up to that point.
+    pub items: Vec<HistoryItem>,
+    /// The event of the last request to the model.
+    pub request: Option<EventName>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct EventName {
+    pub stream: String,
+    pub seq: u64,
+}
+
+impl Past {
+    pub(crate) fn of(timeline: &Timeline, id: &str, asked_seq: u64) -> Result<Self, Error> {
+        let items = history::page_before(timeline, asked_seq.saturating_add(1), ITEMS)?.items;
+        let (seq, mut session, mut request) =
+            (items.last().map_or(0, |item| item.seq), Session::Absent, None);
+        timeline.each_through(seq, |moment| {
+            if matches!(moment.event, Event::RequestRecorded { .. }) {
+                request = Some((moment.seq, moment.stamp.seq));
+            }
+            session.apply(moment.event, moment.stamp);
+        })?;
+        let name = |(on_line, seq)| {
+            Some(EventName { stream: format!("session/{}", timeline.owner_of(on_line)?), seq })
+        };
+        Ok(Self {
+            seq,
+            next_seq: history::page(timeline, seq, 1)?.items.pop().map(|item| item.seq),
+            last_seq: timeline.last_item()?,
+            session: session
+                .open()
+                .map(|open| Summary::of(open).into_info(id.into(), kernel::Summary::default())),
+            items,
+            request: request.and_then(name),
+        })
+    }
+}

@@ -1,0 +1,101 @@
+//! Routes that read the journal.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use relume_actors::clients::Filter;
+use relume_actors::{Entry, Page};
+use serde::Deserialize;
+use tokio::task::block_in_place;
+use utoipa::IntoParams;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::extract::{Query, before_of, wait_of};
+use super::starts::{self, Start};
+use super::{App, Problem};
+
+const MAX_PAGE_ENTRIES: usize = 1000;
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(journal))
+        .routes(routes!(recorded_request))
+        .routes(routes!(list_starts))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct JournalQuery {
+    /// The position of the last event that the client has.
+    after: Option<u64>,
+    /// In place of `after`: the last events before this position, or `end`. Then `next` is the next `before`.
+    before: Option<String>,
+    /// Streams, between commas. One with a slash at its end stands for all of that kind.
+    stream: Option<String>,
+    /// Types, between commas.
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    /// Text in an event's type or data, in any case.
+    text: Option<String>,
+    /// At most, and by default, 1,000.
+    limit: Option<usize>,
+    /// Holds the answer for up to this many seconds while there is no later event.
+    wait: Option<f64>,
+}
+
+/// The events of all streams, in the order that they were recorded. With a filter, a page may be empty and have a `next`.
+#[utoipa::path(get, path = "/journal", params(JournalQuery), responses((status = 200, body = Page<Entry>), Problem))]
+async fn journal(
+    State(app): State<App>,
+    Query(query): Query<JournalQuery>,
+) -> Result<Json<Page<Entry>>, Problem> {
+    let (inspector, after) = (app.tree.inspector()?, query.after.unwrap_or(0));
+    let before = before_of(query.after, query.before)?;
+    tokio::time::timeout(wait_of(query.wait)?, inspector.wait_beyond(after)).await.unwrap_or(Ok(()))?;
+    let listed = |names: Option<String>| {
+        names
+            .iter()
+            .flat_map(|names| names.split(','))
+            .filter(|name| !name.is_empty())
+            .map(str::to_owned)
+            .collect()
+    };
+    let filter = Filter {
+        streams: listed(query.stream),
+        kinds: listed(query.kind),
+        text: query.text.unwrap_or_default(),
+    };
+    let limit = query.limit.unwrap_or(MAX_PAGE_ENTRIES).clamp(1, MAX_PAGE_ENTRIES);
+    Ok(Json(block_in_place(|| inspector.search(&filter, before.unwrap_or(after), before.is_some(), limit))?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct RequestQuery {
+    /// `session/ID`.
+    stream: String,
+    /// An event of that stream.
+    seq: u64,
+}
+
+/// The very bytes of the last request to the model at or before an event.
+#[utoipa::path(get, path = "/journal/request", params(RequestQuery), responses((status = 200, body = Object), Problem))]
+async fn recorded_request(
+    State(app): State<App>,
+    Query(query): Query<RequestQuery>,
+) -> Result<impl IntoResponse, Problem> {
+    relume_actors::check_id(
+        query.stream.strip_prefix("session/").ok_or_else(|| Problem::invalid("stream is session/ID"))?,
+    )?;
+    let inspector = app.tree.inspector()?;
+    let (_, body) = block_in_place(|| inspector.request(&query.stream, query.seq))?;
+    Ok(([(CONTENT_TYPE, "application/json")], body))
+}
+
+/// The daemon's latest starts, the oldest first.
+#[utoipa::path(get, path = "/journal/starts", responses((status = 200, body = Page<Start>), Problem))]
+async fn list_starts(State(app): State<App>) -> Json<Page<Start>> {
+    Json(Page { items: starts::read(&app.home), next: None })
+}

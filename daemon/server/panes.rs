@@ -1,0 +1,153 @@
+//! Routes for what an interactive client shows beside a conversation.
+
+use std::io::{Read, Seek, SeekFrom};
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use axum::response::IntoResponse;
+use relume_actors::Page;
+use relume_actors::clients::{Past, Process, Status};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::extract::{Body, Path, Query};
+use super::{App, Problem};
+use crate::markup;
+
+const LOG_BYTES: u64 = 64 << 10;
+const MAX_TYPED_BYTES: usize = 1024;
+const MOST_TEXTS: usize = 1000;
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(get_status))
+        .routes(routes!(list_models))
+        .routes(routes!(list_paths))
+        .routes(routes!(get_past))
+        .routes(routes!(get_image))
+        .routes(routes!(list_processes))
+        .routes(routes!(get_log))
+        .routes(routes!(render_markdown))
+}
+
+/// The model, approval mode and sandbox that the session's next turn would have.
+#[utoipa::path(get, path = "/sessions/{id}/status", params(("id" = String, Path)), responses((status = 200, body = Status), Problem))]
+async fn get_status(State(app): State<App>, Path(id): Path<String>) -> Result<Json<Status>, Problem> {
+    Ok(Json(app.tree.status(&id).await?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct ModelsQuery {
+    provider: String,
+}
+
+/// Asks one provider for its models, with the session's key.
+#[utoipa::path(get, path = "/sessions/{id}/models", params(("id" = String, Path), ModelsQuery), responses((status = 200, body = Page<String>), Problem))]
+async fn list_models(
+    State(app): State<App>,
+    Path(id): Path<String>,
+    Query(query): Query<ModelsQuery>,
+) -> Result<Json<Page<String>>, Problem> {
+    Ok(Json(Page { items: app.tree.models(&id, &query.provider).await?, next: None }))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct PathsQuery {
+    /// What the user has typed after an `@`.
+    #[serde(default)]
+    like: String,
+}
+
+/// Up to 30 paths of the workspace, the best fit first.
+#[utoipa::path(get, path = "/sessions/{id}/paths", params(("id" = String, Path), PathsQuery), responses((status = 200, body = Page<String>), Problem))]
+async fn list_paths(
+    State(app): State<App>,
+    Path(id): Path<String>,
+    Query(query): Query<PathsQuery>,
+) -> Result<Json<Page<String>>, Problem> {
+    if query.like.len() > MAX_TYPED_BYTES {
+        return Err(Problem::too_large(format!("like may have {MAX_TYPED_BYTES} bytes")));
+    }
+    Ok(Json(Page { items: app.tree.paths(&id, &query.like).await?, next: None }))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct PastQuery {
+    /// The point is the last item at or before this. By default, the last of all.
+    seq: Option<u64>,
+}
+
+/// The session as it was at one of its history items.
+#[utoipa::path(get, path = "/sessions/{id}/past", params(("id" = String, Path), PastQuery), responses((status = 200, body = Past), Problem))]
+async fn get_past(
+    State(app): State<App>,
+    Path(id): Path<String>,
+    Query(query): Query<PastQuery>,
+) -> Result<Json<Past>, Problem> {
+    Ok(Json(app.tree.past(&id, query.seq.unwrap_or(u64::MAX)).await?))
+}
+
+/// One of a history item's `images`.
+#[utoipa::path(get, path = "/images/{id}", params(("id" = String, Path)), responses((status = 200, content_type = "image/*"), Problem))]
+async fn get_image(State(app): State<App>, Path(id): Path<String>) -> Result<impl IntoResponse, Problem> {
+    let (bytes, media_type) = app.tree.image(&id).await?;
+    Ok(([(CONTENT_TYPE, media_type), (CACHE_CONTROL, "private, max-age=86400, immutable")], bytes))
+}
+
+/// Kernels and servers, with their memory.
+#[utoipa::path(get, path = "/processes", responses((status = 200, body = Page<Process>), Problem))]
+async fn list_processes(State(app): State<App>) -> Result<Json<Page<Process>>, Problem> {
+    Ok(Json(Page { items: app.tree.processes().await?, next: None }))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Log {
+    text: String,
+}
+
+/// The last 64 KiB of what the server of the stream `mcp/ID` has logged, less control sequences.
+#[utoipa::path(get, path = "/logs/mcp/{id}", params(("id" = String, Path)), responses((status = 200, body = Log), Problem))]
+async fn get_log(State(app): State<App>, Path(id): Path<String>) -> Result<Json<Log>, Problem> {
+    let mut bytes = Vec::new();
+    // A server that has said nothing has no file.
+    if let Ok(mut file) = std::fs::File::open(app.tree.server_log(&id)?) {
+        let _ = file.seek(SeekFrom::End(-(LOG_BYTES as i64)));
+        file.take(LOG_BYTES).read_to_end(&mut bytes).map_err(|error| Problem::of_files(error.into()))?;
+    }
+    Ok(Json(Log { text: crate::terminal::plain(&String::from_utf8_lossy(&bytes)) }))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Sources {
+    /// At most 1,000.
+    texts: Vec<Source>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Source {
+    text: String,
+    /// With this it is code in that language, and not Markdown.
+    language: Option<String>,
+}
+
+/// Turns Markdown or code into HTML that runs nothing and loads nothing.
+#[utoipa::path(post, path = "/markdown", request_body = Sources, responses((status = 200, body = Page<String>), Problem))]
+async fn render_markdown(Body(Sources { texts }): Body<Sources>) -> Result<Json<Page<String>>, Problem> {
+    if texts.len() > MOST_TEXTS {
+        return Err(Problem::too_large(format!("at most {MOST_TEXTS} texts are rendered at once")));
+    }
+    let html = |Source { text, language }| match language {
+        Some(language) => markup::html::of_code(&text, &language),
+        None => markup::html::of_markdown(&text),
+    };
+    let items = tokio::task::spawn_blocking(move || texts.into_iter().map(html).collect()).await;
+    Ok(Json(Page { items: items.map_err(|error| Problem::of_files(error.into()))?, next: None }))
+}

@@ -1,0 +1,48 @@
+//! When the daemon started. This is a file apart, since a restart must add nothing to the journal.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::home::Home;
+
+const FILE: &str = "logs/starts.jsonl";
+const MAX_BYTES: u64 = 128 << 10;
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Start {
+    /// This daemon's events are no earlier.
+    #[schema(value_type = String, format = DateTime)]
+    time: Timestamp,
+    pid: u32,
+    /// The daemon before it was killed, or crashed.
+    follows_crash: bool,
+}
+
+/// A full file loses its older half.
+pub fn note(home: &Home) -> io::Result<()> {
+    let (path, time) =
+        (home.file(FILE), Timestamp::from_millisecond(Timestamp::now().as_millisecond()).unwrap_or_default());
+    let start = Start {
+        time,
+        pid: std::process::id(),
+        follows_crash: home.address().is_some() && !home.was_stopped(),
+    };
+    if fs::metadata(&path).is_ok_and(|file| file.len() > MAX_BYTES) {
+        let text = fs::read(&path)?;
+        fs::write(&path, &text[text.len() / 2..])?;
+    }
+    File::options()
+        .append(true)
+        .create(true)
+        .open(path)?
+        .write_all(format!("{}\n", serde_json::json!(start)).as_bytes())
+}
+
+pub fn read(home: &Home) -> Vec<Start> {
+    let text = fs::read_to_string(home.file(FILE)).unwrap_or_default();
+    text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+}

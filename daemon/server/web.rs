@@ -1,0 +1,66 @@
+//! The canvas: its files, and its layout.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use serde_json::{Map, Value};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::extract::{Body, Path};
+use super::{App, Problem};
+
+const LAYOUT_FILE: &str = "layout.json";
+const MAX_LAYOUT_BYTES: usize = 1 << 20;
+const MEDIA_TYPES: [(&str, &str); 4] = [
+    (".html", "text/html; charset=utf-8"),
+    (".js", "text/javascript; charset=utf-8"),
+    (".css", "text/css; charset=utf-8"),
+    (".svg", "image/svg+xml"),
+];
+
+#[derive(rust_embed::Embed)]
+#[folder = "daemon/web"]
+struct Files;
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(get_layout, keep_layout))
+        .route("/", get(async || file("index.html")))
+        .route("/web/{*name}", get(async |Path(name): Path<String>| file(&name)))
+}
+
+fn file(name: &str) -> Result<Response, Problem> {
+    let (_, media_type) =
+        MEDIA_TYPES.iter().find(|(end, _)| name.ends_with(end)).ok_or_else(Problem::no_route)?;
+    let found = Files::iter().find(|own| own == name).and_then(|name| Files::get(&name));
+    let headers = [(CONTENT_TYPE, *media_type), (CACHE_CONTROL, "no-cache")];
+    Ok((headers, found.ok_or_else(Problem::no_route)?.data).into_response())
+}
+
+/// Where the canvas has its panels. Only the page knows the shape of this.
+#[utoipa::path(get, path = "/layout", responses((status = 200, body = Object), Problem))]
+async fn get_layout(State(app): State<App>) -> Json<Map<String, Value>> {
+    Json(
+        serde_json::from_slice(&std::fs::read(app.home.file(LAYOUT_FILE)).unwrap_or_default())
+            .unwrap_or_default(),
+    )
+}
+
+/// Replaces the layout.
+#[utoipa::path(put, path = "/layout", request_body = Object, responses((status = 204), Problem))]
+async fn keep_layout(
+    State(app): State<App>,
+    Body(layout): Body<Map<String, Value>>,
+) -> Result<StatusCode, Problem> {
+    let text = Value::Object(layout).to_string();
+    if text.len() > MAX_LAYOUT_BYTES {
+        return Err(Problem::too_large(format!("a layout may have {MAX_LAYOUT_BYTES} bytes")));
+    }
+    let write = move || app.home.lock_files().and_then(|_lock| app.home.write_private(LAYOUT_FILE, &text));
+    let written = tokio::task::spawn_blocking(write).await.map_err(anyhow::Error::from).flatten();
+    written.map(|()| StatusCode::NO_CONTENT).map_err(Problem::of_files)
+}
