@@ -1,0 +1,102 @@
+// The parts of the page, and which of them are shown.
+
+import { Board } from "./board/board.js";
+import { newSession } from "./chat/actions.js";
+import { Inspector } from "./journal/inspector.js";
+import { Processes } from "./processes.js";
+import { Sidebar } from "./sidebar.js";
+import { layout, loadLayout } from "./state/layout.js";
+import { go, phone, route, routed, summoned } from "./state/route.js";
+import { loadSession, loadSessions, sessionChanged, sessions } from "./state/sessions.js";
+import { attempt, toast } from "./ui/dialogs.js";
+import { h, iconButton } from "./ui/dom.js";
+
+export class App {
+  board = new Board();
+  inspector = new Inspector();
+  processes = new Processes(() => this.toggleProcesses());
+  sidebar = new Sidebar({ toggleProcesses: () => this.toggleProcesses(), current: () => this.board.current });
+  #isLoaded = false;
+
+  constructor() {
+    const bar = h(
+      "header",
+      "phone-bar",
+      iconButton("menu", "Sessions", () => this.setDrawer(true)),
+      h("b", {}, "relume"),
+      iconButton("plus", "New session", newSession),
+    );
+    const shade = h("div", { class: "shade", onclick: () => this.setDrawer(false) });
+    this.inspector.element.tabIndex = -1;
+    const main = h("main", {}, this.board.element, this.inspector.element, this.processes.element);
+    this.element = h("div", { class: "app", hidden: true }, bar, this.sidebar.element, shade, main);
+    this.board.element.addEventListener("focusin", this.sidebar.redraw);
+    routed.on(() => this.#route());
+    sessionChanged.on(() => phone.matches && this.#isLoaded && !route().session && this.#chooseForPhone());
+    summoned.on(({ id, writes }) =>
+      attempt(async () => {
+        if (!sessions.has(id) && !(await loadSession(id))) throw new Error("That session is deleted.");
+        if (phone.matches && !this.processes.element.hidden) this.toggleProcesses();
+        this.board.show(id, writes);
+      }),
+    );
+  }
+
+  /** At the first connection, and at any that cannot resume. */
+  async load() {
+    if (!this.#isLoaded) await loadLayout();
+    this.board.populate(await loadSessions([...layout.panels.keys(), route().session].filter(Boolean)));
+    this.#isLoaded = true;
+    this.sidebar.redraw();
+    this.#route();
+  }
+
+  /** A phone has no board, so it shows the session last used. */
+  #chooseForPhone() {
+    if (route().view !== "board") return;
+    const latest = [...sessions.values()]
+      .filter(({ parent }) => !parent)
+      .sort((a, b) => Date.parse(b.updated) - Date.parse(a.updated))[0];
+    const session = sessions.has(this.board.current) ? this.board.current : latest?.id;
+    if (session) go({ session }, true);
+  }
+
+  async #route() {
+    if (!this.#isLoaded) return;
+    const { view, session } = route();
+    const hadFocus = this.inspector.element.contains(document.activeElement);
+    this.setDrawer(false);
+    this.board.element.hidden = view !== "board";
+    this.inspector.open(view === "journal" ? session : null);
+    for (const name of /** @type {const} */ (["board", "journal"]))
+      this.sidebar.tabs[name].ariaCurrent = name === view ? "page" : null;
+    if (phone.matches && !session) this.#chooseForPhone();
+    this.board.draw();
+    if (hadFocus && view === "board") this.board.element.focus();
+    if (view !== "board" || !session || sessions.has(session)) return;
+    if (await loadSession(session).catch(() => null)) return;
+    toast(`There is no session ${session}.`);
+    go({}, true);
+  }
+
+  toggleProcesses() {
+    const { element } = this.processes;
+    element.hidden = !element.hidden;
+    this.sidebar.tabs.processes.ariaPressed = String(!element.hidden);
+    this.setDrawer(false);
+    this.processes.refresh();
+    (element.hidden ? this.board.element : element).focus();
+  }
+
+  /** The sidebar, at phone width. @param {boolean} isOpen */
+  setDrawer(isOpen) {
+    document.body.classList.toggle("has-drawer", isOpen && phone.matches);
+    if (isOpen) this.sidebar.tabs.board.focus();
+  }
+
+  find() {
+    this.setDrawer(true);
+    this.sidebar.search.focus();
+    this.sidebar.search.select();
+  }
+}

@@ -1,0 +1,225 @@
+// The board: which sessions have panels, which of those are worth drawing in full, and the lines between them.
+
+import { newSession } from "../chat/actions.js";
+import { stirred } from "../state/conversation.js";
+import { feed } from "../state/feed.js";
+import { layout } from "../state/layout.js";
+import { go, phone, route } from "../state/route.js";
+import { sessionChanged, sessions, sourceOf } from "../state/sessions.js";
+import { perFrame } from "../state/signal.js";
+import { arrange, button, h, iconButton, Keyed, setText, svg, within } from "../ui/dom.js";
+import { Camera } from "./camera.js";
+import { Panel } from "./panel.js";
+import { boundsOf, curveBetween, MOST_PANELS, makeRoom, overlap, place, placeAll, unplace } from "./placing.js";
+
+const READABLE_ZOOM = 0.5;
+/** An open panel stays so this far off the screen, so a small pan loses no place in it. */
+const KEPT_MARGIN = 600;
+
+export class Board {
+  /** @type {Map<string, Panel>} */
+  panels = new Map();
+  /** The session last touched. */
+  current = "";
+  redraw = perFrame(() => this.draw());
+  #lines = svg("svg", { class: "lines", "aria-hidden": "true" });
+  /** @type {Keyed<SVGGElement>} */
+  #curves = new Keyed();
+  #world = h("div", "world", this.#lines);
+  #zoom = button("", () => this.camera.zoomBy(1 / this.camera.view.zoom), "quiet zoom");
+  #emptyTitle = h("h1");
+  #emptyText = h("p");
+  #empty = h(
+    "div",
+    { class: "empty", hidden: true },
+    h("img", { src: "/web/icon.svg", alt: "" }),
+    this.#emptyTitle,
+    this.#emptyText,
+    button("New session", newSession, "primary"),
+  );
+  #openedAt = Date.now();
+  #isReady = false;
+  #raised = 0;
+
+  constructor() {
+    this.#zoom.title = "Zoom to 100%";
+    const dock = h(
+      "div",
+      { class: "dock", role: "group", "aria-label": "View" },
+      iconButton("minus", "Zoom out", () => this.camera.zoomBy(0.8)),
+      this.#zoom,
+      iconButton("plus", "Zoom in", () => this.camera.zoomBy(1.25)),
+      iconButton("fit", "Fit all", () => this.fitAll()),
+      iconButton("tidy", "Tidy the board", () => this.tidy()),
+    );
+    this.element = h(
+      "div",
+      { class: "board", role: "region", "aria-label": "Board", tabindex: -1 },
+      this.#world,
+      this.#empty,
+      dock,
+    );
+    this.camera = new Camera(this.element, this.redraw);
+    new ResizeObserver(this.redraw).observe(this.element);
+    this.element.addEventListener("focusin", (event) => this.#entered(event));
+    sessionChanged.on((id) => this.#changed(id));
+    stirred.on((id) => this.panels.get(id)?.chat === null && this.redraw());
+    feed.event.on(({ name, data }) => {
+      const panel = name === "item" && this.panels.get(data.session);
+      if (panel) panel.lastItem = data;
+    });
+  }
+
+  /** The session that fills the board, if one does. */
+  get single() {
+    const { view, session } = route();
+    return view === "board" && this.#isReady && sessions.has(session) ? session : "";
+  }
+
+  /** Once the sessions are loaded, at first or afresh. @param {string[]} newest */
+  populate(newest) {
+    for (const id of [...layout.panels.keys()]) if (!sessions.has(id)) unplace(id);
+    const room = Math.max(0, MOST_PANELS - layout.panels.size);
+    placeAll(
+      newest.filter((id) => sessions.has(id) && !layout.closed.has(id) && !layout.panels.has(id)).slice(0, room),
+    );
+    for (const panel of this.panels.values()) panel.lastItem = undefined;
+    this.#isReady = true;
+  }
+
+  /** @param {string} id */
+  #changed(id) {
+    const session = sessions.get(id);
+    if (!this.#isReady) return;
+    if (!session) {
+      unplace(id);
+      if (route().session === id) go({}, true);
+    } else if (
+      !layout.panels.has(id) &&
+      !layout.closed.has(id) &&
+      (session.state !== "idle" || Date.parse(session.updated) >= this.#openedAt)
+    ) {
+      place(id);
+      makeRoom((other) => other === id || Boolean(this.panels.get(other)?.chat));
+    }
+    this.redraw();
+  }
+
+  /** @param {FocusEvent} event */
+  #entered(event) {
+    const panel = this.panels.get(within(event, ".panel")?.getAttribute("data-session") ?? "");
+    if (!panel) return;
+    if (this.current !== panel.id) panel.element.style.zIndex = String(++this.#raised);
+    const isByKeyboard = event.target === panel.element && panel.element.matches(":focus-visible");
+    if (isByKeyboard && !this.single) this.camera.reveal(panel.box);
+    this.current = panel.id;
+  }
+
+  fitAll() {
+    if (layout.panels.size) this.camera.fit(boundsOf([...layout.panels.values()]));
+  }
+
+  tidy() {
+    const ids = [...layout.panels.keys()];
+    layout.panels.clear();
+    placeAll(ids);
+    this.fitAll();
+  }
+
+  /** @param {string} id */
+  close(id) {
+    if (this.single === id && !phone.matches) go({});
+    unplace(id, true);
+    this.redraw();
+  }
+
+  /** @param {string} id */
+  toggleFull(id) {
+    if (phone.matches) return;
+    go(this.single ? {} : { session: id });
+    if (!this.single) this.show(id);
+  }
+
+  /** Brings a session before the user, and gives it the focus. @param {string} id */
+  show(id, writes = false) {
+    place(id);
+    go(this.single || phone.matches ? { session: id } : {});
+    const box = layout.panels.get(id);
+    if (box && !this.single) this.camera[this.camera.view.zoom < READABLE_ZOOM ? "fit" : "reveal"](box);
+    this.draw();
+    const panel = this.panels.get(id);
+    (writes && panel?.chat ? panel.chat.composer.input : panel?.element)?.focus({ preventScroll: true });
+  }
+
+  /** The next panel in reading order. @param {number} step */
+  cycle(step) {
+    const ordered = [...this.panels.values()].sort((a, b) => a.box.y - b.box.y || a.box.x - b.box.x);
+    const index = ordered.findIndex((panel) => panel.id === this.current);
+    const next = ordered.at(index < 0 ? 0 : (index + step) % ordered.length);
+    if (next) this.show(next.id);
+  }
+
+  draw() {
+    if (!this.#isReady || this.element.hidden) return;
+    const { single, camera } = this;
+    if (single && !layout.closed.has(single)) place(single);
+    if (!layout.view && !single && !phone.matches) this.fitAll();
+    const [{ x, y, zoom }, sight] = [camera.view, camera.sight];
+    this.element.classList.toggle("single", Boolean(single));
+    this.#world.style.transform = single ? "" : `translate(${Math.round(x)}px, ${Math.round(y)}px) scale(${zoom})`;
+    // In steps, since each change restyles every panel.
+    this.#world.style.setProperty("--far", String(Math.min(6, Math.max(1, Math.round(3.4 / zoom) / 4))));
+    const dots = 24 * zoom * 2 ** Math.max(0, Math.ceil(-Math.log2(zoom) - 0.5));
+    Object.assign(this.element.style, { backgroundPosition: `${x}px ${y}px`, backgroundSize: `${dots}px ${dots}px` });
+    setText(this.#zoom, `${Math.round(zoom * 100)}%`);
+
+    const wanted = new Set([...layout.panels.keys(), single].filter((id) => sessions.has(id)));
+    for (const [id, panel] of this.panels) {
+      if (wanted.has(id)) continue;
+      panel.setOpen(false);
+      panel.element.remove();
+      this.panels.delete(id);
+    }
+    for (const id of wanted) {
+      const panel = this.panels.get(id) ?? this.#add(id);
+      const isSeen = !single && overlap(panel.box, sight);
+      const isKept =
+        Boolean(panel.chat) &&
+        (overlap(panel.box, sight, KEPT_MARGIN) || panel.element.contains(document.activeElement));
+      panel.element.classList.toggle("full", id === single);
+      panel.setOpen(single ? id === single : zoom >= READABLE_ZOOM && (isSeen || isKept));
+      panel.draw(isSeen);
+    }
+    this.#drawLines();
+    this.#empty.hidden = wanted.size > 0;
+    setText(this.#emptyTitle, sessions.size ? "The board is clear" : "Nothing is lit yet");
+    setText(
+      this.#emptyText,
+      sessions.size
+        ? "Pick a session from the list, or make one."
+        : "Make a session here, or run relume in a terminal. Either way it appears on this board.",
+    );
+  }
+
+  /** @param {string} id */
+  #add(id) {
+    const panel = new Panel(id, this);
+    this.panels.set(id, panel);
+    this.#world.append(panel.element);
+    return panel;
+  }
+
+  #drawLines() {
+    this.#curves.beginPass();
+    const lines = [...this.panels.values()].flatMap(({ id, box }) => {
+      const session = sessions.get(id);
+      const source = session && this.panels.get(sourceOf(session) ?? "");
+      if (!source) return [];
+      const { path, start, end } = curveBetween(source.box, box);
+      const attributes = { class: session.parent ? "subagent" : "fork", "data-from": source.id, "data-to": id };
+      const ends = () => [start, end].map(([cx, cy]) => svg("circle", { cx, cy, r: 5 }));
+      return [this.#curves.get(id + path, () => svg("g", attributes, svg("path", { d: path }), ...ends()))];
+    });
+    arrange(this.#lines, lines);
+  }
+}

@@ -1,0 +1,89 @@
+// A held call. It shows every argument whole, since what is not shown could be what does the harm.
+
+/** @import { Approval } from "../state/types.js" */
+import { call } from "../state/api.js";
+import { titleOf } from "../state/sessions.js";
+import { attempt } from "../ui/dialogs.js";
+import { button, h, icon, within } from "../ui/dom.js";
+import { codePoint, counted, UNSEEN } from "../ui/text.js";
+
+/** The text, with the name of each unseen character in its place. @param {string} text */
+export function spelled(text) {
+  const parts = document.createDocumentFragment();
+  for (const [index, part] of text.split(UNSEEN).entries())
+    parts.append(index % 2 ? h("mark", "unseen", codePoint(part)) : part);
+  return parts;
+}
+
+/** @param {[string, unknown]} argument */
+function argumentView([name, value]) {
+  const text = typeof value === "string" && value ? value : JSON.stringify(value, null, 2);
+  const lines = text.split("\n").length;
+  return [
+    h("dt", {}, spelled(name), lines > 3 && ` · ${counted(lines, "line")}`),
+    h("dd", {}, h("pre", {}, spelled(text))),
+  ];
+}
+
+/** @param {string} session @param {Approval} approval */
+export function approvalView(session, { id, name, arguments: given, rules, subagent }) {
+  const decide = (/** @type {string} */ decision, remembers = false) => {
+    if (element.ariaBusy === "true") return;
+    element.ariaBusy = "true";
+    const body = { decision, reason: (decision === "deny" && reason.value.trim()) || undefined };
+    attempt(async () => {
+      if (remembers) await call("PATCH", "/rules", { allow: rules });
+      await call("PUT", `/sessions/${session}/approvals/${encodeURIComponent(id)}`, body);
+    }).then(() => element.removeAttribute("aria-busy"));
+  };
+  const choice = (/** @type {string} */ label, /** @type {string} */ key, /** @type {() => void} */ act, kind = "") => {
+    const element = button(label, act, kind);
+    element.ariaKeyShortcuts = key;
+    element.append(h("kbd", { "aria-hidden": "true" }, key));
+    return element;
+  };
+  const reason = h("input", { placeholder: "Reason (optional). The model sees it.", "aria-label": "Reason" });
+  const onsubmit = (/** @type {Event} */ event) => {
+    event.preventDefault();
+    decide("deny");
+  };
+  const denial = h("form", { class: "denial", hidden: true, onsubmit }, reason, h("button", "button danger", "Deny"));
+  const askReason = () => {
+    denial.hidden = false;
+    reason.focus();
+  };
+  const choices = [
+    choice("Allow", "y", () => decide("allow"), "ember"),
+    choice("Always", "a", () => decide("always")),
+    ...(rules.length ? [choice("Remember", "r", () => decide("allow", true))] : []),
+    choice("Deny…", "d", askReason),
+  ];
+  const onkeydown = (/** @type {KeyboardEvent} */ event) => {
+    const chosen = choices.find((element) => element.ariaKeyShortcuts === event.key);
+    if (!chosen || event.repeat || event.ctrlKey || event.metaKey || event.altKey || within(event, "input")) return;
+    event.preventDefault();
+    chosen.click();
+  };
+  const entries = Object.entries(given ?? {});
+  const element = h(
+    "section",
+    { class: "ask approval", role: "group", "aria-label": "Approval", tabindex: -1, onkeydown },
+    h(
+      "h3",
+      {},
+      icon("shield"),
+      h("span", {}, "Allow ", h("code", {}, spelled(name)), "?"),
+      subagent && h("small", "clipped", `for the subagent ${titleOf(subagent)}`),
+    ),
+    entries.length ? h("dl", "arguments", ...entries.flatMap(argumentView)) : h("p", "hint", "It has no arguments."),
+    h("div", "buttons", ...choices),
+    denial,
+    h(
+      "p",
+      "hint",
+      "Always allows this tool for the session.",
+      rules.length > 0 && h("span", {}, " Remember adds ", h("code", {}, spelled(rules.join(", "))), " to your rules."),
+    ),
+  );
+  return element;
+}

@@ -1,0 +1,76 @@
+// The body of an open panel: plan, transcript, whatever waits for the user, and composer.
+
+/** @import { Session } from "../state/types.js" */
+import { call } from "../state/api.js";
+import { sessionChanged, sessions } from "../state/sessions.js";
+import { attempt } from "../ui/dialogs.js";
+import { arrange, button, h, icon, Keyed, setText } from "../ui/dom.js";
+import { oneLine } from "../ui/text.js";
+import { interrupt } from "./actions.js";
+import { approvalView } from "./approval.js";
+import { Composer } from "./composer.js";
+import { questionView } from "./question.js";
+import { Transcript } from "./transcript.js";
+
+/** @param {Session} session */
+function pauseView({ id, paused_because }) {
+  const resume = button("Resume", () => attempt(() => call("POST", `/sessions/${id}/resume`)), "ember");
+  return h(
+    "section",
+    { class: "ask pause", role: "group", "aria-label": "Paused", tabindex: -1 },
+    h("h3", {}, "This turn is paused"),
+    h("div", "fields", h("p", "verbatim", paused_because)),
+    h(
+      "div",
+      "buttons",
+      resume,
+      button("End the turn", () => attempt(() => interrupt(id))),
+    ),
+  );
+}
+
+export class Chat {
+  #life = new AbortController();
+  #planGist = h("span", "clipped");
+  #planText = h("p", "verbatim");
+  #plan = h("details", "plan", h("summary", {}, icon("chevron"), h("b", {}, "Plan"), this.#planGist), this.#planText);
+  #asks = h("div", { class: "asks", "aria-live": "polite" });
+  /** @type {Keyed<HTMLElement>} */
+  #views = new Keyed();
+
+  /** @param {string} id */
+  constructor(id) {
+    const until = this.#life.signal;
+    this.id = id;
+    const transcript = new Transcript(id, until);
+    this.composer = new Composer(id, until, () => transcript.toEnd());
+    this.element = h("div", "chat", this.#plan, transcript.element, this.#asks, this.composer.element);
+    sessionChanged.on((changed) => changed === id && this.#draw(), until);
+    this.#draw();
+  }
+
+  #draw() {
+    const session = sessions.get(this.id);
+    if (!session) return;
+    this.#plan.hidden = !session.plan;
+    setText(this.#planText, session.plan ?? "");
+    setText(this.#planGist, oneLine(session.plan?.trim().split("\n").at(-1) ?? ""));
+    this.#views.beginPass();
+    const asks = [
+      ...session.approvals.map((one) => this.#views.get(`approval ${one.id}`, () => approvalView(this.id, one))),
+      ...session.questions.map((one) => this.#views.get(`question ${one.id}`, () => questionView(this.id, one))),
+      ...(session.state === "paused"
+        ? [this.#views.get(`pause ${session.paused_because}`, () => pauseView(session))]
+        : []),
+    ];
+    const hadFocus = this.#asks.contains(document.activeElement);
+    arrange(this.#asks, asks);
+    // Not the next approval, which a key pressed twice would decide unread.
+    if (hadFocus && !this.#asks.contains(document.activeElement)) this.composer.input.focus({ preventScroll: true });
+  }
+
+  close() {
+    this.#life.abort();
+    this.element.remove();
+  }
+}

@@ -1,0 +1,77 @@
+// What a typed line means.
+
+/** @import { Command } from "../state/types.js" */
+import { call, get } from "../state/api.js";
+import { post } from "../state/outbox.js";
+import { go } from "../state/route.js";
+import { sessions } from "../state/sessions.js";
+import { toast } from "../ui/dialogs.js";
+import { showKeys } from "../ui/help.js";
+import { fork, newSession, rewind } from "./actions.js";
+import { chooseModel, configure, MODES } from "./settings.js";
+
+/** @param {string} id */
+async function reload(id) {
+  const { state, detail } = await call("POST", `/sessions/${id}/reload`);
+  toast(detail || "Reloaded", state === "failed" ? "failed" : "");
+}
+
+/** @param {string} id @param {string} approval */
+function setMode(id, approval) {
+  if (!MODES.has(approval)) throw new Error(`The modes are ${[...MODES.keys()].join(", ")}.`);
+  return configure(id, { approval });
+}
+
+/** @type {(Command & {run: (id: string, rest: string) => unknown})[]} */
+const OWN_COMMANDS = [
+  {
+    id: "compact",
+    argument_hint: "[FOCUS]",
+    description: "Replace the context with a summary",
+    run: (id, focus) => post(id, { kind: "compact", focus: focus || undefined }, `/compact ${focus}`),
+  },
+  {
+    id: "model",
+    argument_hint: "[PROVIDER/NAME]",
+    description: "Change the model",
+    run: (id, model) => (model ? configure(id, { model }) : chooseModel(id)),
+  },
+  { id: "approval", argument_hint: "ask|edits|auto|plan", description: "Change what runs unasked", run: setMode },
+  { id: "fork", description: "Go on in a copy of this session", run: (id) => fork(id) },
+  { id: "rewind", description: "Take back the last turn", run: (id) => rewind(id) },
+  { id: "journal", description: "Inspect this session's events", run: (session) => go({ view: "journal", session }) },
+  { id: "reload", description: "Read settings, skills and servers again", run: reload },
+  { id: "new", description: "Make a session", run: newSession },
+  { id: "help", description: "Show the keys", run: showKeys },
+];
+
+/** @param {string} id @returns {Promise<Command[]>} */
+export async function commandsOf(id) {
+  const catalog = await get(`/sessions/${id}/catalog`, { wait: 0 }).catch(() => ({ commands: [] }));
+  const isFree = (/** @type {Command} */ { id }) => !OWN_COMMANDS.some((own) => own.id === id);
+  return [...OWN_COMMANDS, ...catalog.commands.filter(isFree)];
+}
+
+/** A path such as /etc/hosts is no command. @param {string} text */
+export function kindOf(text) {
+  if (text.startsWith(">>>")) return "cell";
+  if (text.startsWith("!")) return "shell";
+  return /^\/[^\s/]+(\s|$)/.test(text) ? "command" : "message";
+}
+
+/** Acts on it, or puts it in the outbox. It throws if it did neither. @param {string} id @param {string} text @param {string[]} images */
+export function submit(id, text, images, mayQueue = false) {
+  const kind = kindOf(text);
+  if (kind === "message") {
+    const steer = !mayQueue && (sessions.get(id)?.state ?? "idle") !== "idle";
+    return post(id, { kind, text, steer }, text, images);
+  }
+  if (images.length) throw new Error("Images go with a message, and not with a cell or a command.");
+  const rest = text.replace(/^(>>>[ \n]?|!\s*|\/\S+\s*)/, "");
+  if (kind !== "command" && !rest.trim()) throw new Error("There is nothing to run.");
+  if (kind === "cell") return post(id, { kind, code: rest }, text);
+  if (kind === "shell") return post(id, { kind: "tool", name: "shell", arguments: { command: rest } }, text);
+  const name = text.slice(1).split(/\s/)[0];
+  const own = OWN_COMMANDS.find((command) => command.id === name);
+  return own ? own.run(id, rest.trim()) : post(id, { kind, command_id: name, arguments: rest }, text);
+}

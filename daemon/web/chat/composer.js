@@ -1,0 +1,142 @@
+// Where the user writes.
+
+import { forgetImage, keepImage, recallImage } from "../state/local.js";
+import { phone } from "../state/route.js";
+import { sessionChanged, sessions } from "../state/sessions.js";
+import { attempt } from "../ui/dialogs.js";
+import { arrange, h, iconButton, Keyed } from "../ui/dom.js";
+import { interrupt } from "./actions.js";
+import { kindOf, submit } from "./commands.js";
+import { Completion } from "./completion.js";
+import { draftOf, draftOffered, keepDraft, offerDraft } from "./draft.js";
+import { settingsBar } from "./settings.js";
+
+const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+const MOST_IMAGES = 8;
+const MOST_IMAGE_BYTES = 3_750_000;
+
+export class Composer {
+  input = h("textarea", { rows: 1, "aria-label": "Message" });
+  #attached = h("div", "attached");
+  /** @type {Keyed<HTMLElement>} */
+  #thumbnails = new Keyed();
+  /** @type {string[]} */
+  #images = [];
+  #send = iconButton("send", "Send", () => this.#submit(), "send");
+  #stop = iconButton("stop", "Interrupt", () => attempt(() => interrupt(this.id)), "stop");
+
+  /** @param {string} id @param {AbortSignal} until @param {() => void} onSent */
+  constructor(id, until, onSent) {
+    this.id = id;
+    this.onSent = onSent;
+    this.completion = new Completion(id, this.input);
+    const picker = h("input", { type: "file", accept: IMAGE_TYPES.join(), multiple: true, hidden: true });
+    picker.addEventListener("change", () =>
+      this.#attach(picker.files).then(() => Object.assign(picker, { value: "" })),
+    );
+    const bar = h(
+      "div",
+      "composer-bar",
+      settingsBar(id, until),
+      iconButton("image", "Attach an image", () => picker.click()),
+      picker,
+      this.#stop,
+      this.#send,
+    );
+    this.element = h("div", "composer", this.completion.element, this.#attached, this.input, bar);
+
+    this.input.addEventListener("input", () => this.#changed());
+    this.input.addEventListener("keydown", (event) => this.#pressed(event));
+    this.input.addEventListener("paste", (event) => this.#takeFiles(event, event.clipboardData));
+    this.element.addEventListener(
+      "dragover",
+      (event) => event.dataTransfer?.types.includes("Files") && event.preventDefault(),
+    );
+    this.element.addEventListener("drop", (event) => this.#takeFiles(event, event.dataTransfer));
+    draftOffered.on((offered) => offered === id && this.#restore(), until);
+    sessionChanged.on((changed) => changed === id && this.#draw(), until);
+    this.#restore();
+  }
+
+  #restore() {
+    const { text, images } = draftOf(this.id);
+    if (this.input.value !== text) this.input.value = text;
+    this.#images = images;
+    this.#draw();
+  }
+
+  #changed() {
+    keepDraft(this.id, { text: this.input.value, images: this.#images });
+    this.#draw();
+  }
+
+  #draw() {
+    const isBusy = (sessions.get(this.id)?.state ?? "idle") !== "idle";
+    const kind = kindOf(this.input.value);
+    this.element.dataset.kind = kind;
+    this.input.spellcheck = kind === "message";
+    this.input.placeholder = isBusy ? "Steer this turn…" : "Message relume…";
+    this.#stop.hidden = !isBusy;
+    this.#send.disabled = !this.input.value.trim() && !this.#images.length;
+    this.#thumbnails.beginPass();
+    arrange(
+      this.#attached,
+      this.#images.map((image) => this.#thumbnails.get(image, () => this.#thumbnail(image))),
+    );
+  }
+
+  /** @param {string} image */
+  #thumbnail(image) {
+    const picture = h("img", { alt: "Image to send" });
+    picture.addEventListener("load", () => URL.revokeObjectURL(picture.src));
+    recallImage(image).then((blob) => blob && picture.setAttribute("src", URL.createObjectURL(blob)));
+    const remove = () => {
+      this.#images = this.#images.filter((other) => other !== image);
+      forgetImage(image);
+      this.#changed();
+      this.input.focus();
+    };
+    return h("div", {}, picture, iconButton("close", "Remove the image", remove));
+  }
+
+  /** @param {Event} event @param {DataTransfer | null} data */
+  #takeFiles(event, data) {
+    // An office program copies text together with a picture of it.
+    if (!data?.files.length || (event.type === "paste" && data.types.includes("text/rtf"))) return;
+    event.preventDefault();
+    this.#attach(data.files);
+  }
+
+  /** @param {FileList | null} files */
+  #attach(files) {
+    return attempt(async () => {
+      for (const file of [...(files ?? [])]) {
+        if (!IMAGE_TYPES.includes(file.type))
+          throw new Error("Only PNG, JPEG, GIF and WebP images can be attached. Name other files with @.");
+        if (file.size > MOST_IMAGE_BYTES) throw new Error("An image may have 3.75 MB.");
+        if (this.#images.length >= MOST_IMAGES) throw new Error(`A message may have ${MOST_IMAGES} images.`);
+        offerDraft(this.id, "", [await keepImage(file)]);
+      }
+    });
+  }
+
+  /** @param {KeyboardEvent} event */
+  #pressed(event) {
+    if (event.isComposing) return;
+    if (this.completion.takes(event)) return event.preventDefault();
+    // A touch keyboard has no Shift+Enter, so there Enter makes a line.
+    const isTouch = phone.matches && matchMedia("(pointer: coarse)").matches;
+    if (event.key !== "Enter" || event.shiftKey || isTouch) return;
+    event.preventDefault();
+    this.#submit(event.altKey);
+  }
+
+  async #submit(mayQueue = false) {
+    const [text, images] = [this.input.value, this.#images];
+    if (!text.trim() && !images.length) return;
+    [this.input.value, this.#images] = ["", []];
+    this.input.dispatchEvent(new Event("input"));
+    this.onSent();
+    if (!(await attempt(() => submit(this.id, text.trimEnd(), images, mayQueue)))) offerDraft(this.id, text, images);
+  }
+}

@@ -1,0 +1,100 @@
+// What a turn did to the files. It is asked for only once its place is on the screen.
+
+/** @import { Diff } from "../state/types.js" */
+import { get, isMissing, messageOf } from "../state/api.js";
+import { patiently } from "../state/feed.js";
+import { loadSession, sessions } from "../state/sessions.js";
+import { button, fill, fold, h } from "../ui/dom.js";
+import { code } from "../ui/rendered.js";
+import { counted } from "../ui/text.js";
+
+const FILES_AT_ONCE = 100;
+
+/** @param {Diff["files"][number]} file */
+const hunksOf = ({ patch }) => (patch ?? "").replace(/^--- .*\n\+\+\+ .*\n/, "");
+
+/** @param {string} hunks */
+function tally(hunks) {
+  const count = (/** @type {RegExp} */ start) => hunks.match(start)?.length ?? 0;
+  return h("span", "tally", h("span", "added", `+${count(/^\+/gm)}`), h("span", "removed", `−${count(/^-/gm)}`));
+}
+
+/** @param {Diff["files"]} files @returns {HTMLElement[]} */
+function filesView(files) {
+  /** @type {HTMLElement[]} */
+  const views = files.slice(0, FILES_AT_ONCE).map((file) => {
+    const hunks = hunksOf(file);
+    const heading = [
+      h("span", "mono clipped", file.path),
+      file.status !== "modified" && h("span", "tag", file.status),
+      tally(hunks),
+    ];
+    return fold(
+      "file",
+      heading,
+      () => [hunks ? code(hunks, "diff") : h("p", "hint", "There is no text to show.")],
+      files.length <= 3,
+    );
+  });
+  const rest = files.slice(FILES_AT_ONCE);
+  const more = button(
+    `Show ${counted(rest.length, "more file")}`,
+    () => more.replaceWith(...filesView(rest)),
+    "unfold",
+  );
+  return rest.length ? [...views, more] : views;
+}
+
+/** @type {WeakMap<Element, string>} */
+const contents = new WeakMap();
+
+/** A steering message parts one turn in two, and both halves have its diff. The later one stays. @param {Element} list */
+function hideRepeats(list) {
+  const all = [...list.querySelectorAll(".changes")];
+  for (const [index, own] of all.entries()) {
+    if (contents.has(own) && contents.get(own) === contents.get(all[index + 1])) own.replaceChildren();
+  }
+}
+
+/** A fork lacks the checkpoint that ended its last inherited turn, so such a turn's diff is its source's. @param {string} id @param {number} seq @returns {Promise<string>} */
+async function ownerOf(id, seq) {
+  const fork = sessions.get(id)?.fork;
+  if (!fork || seq > fork.seq) return id;
+  const source = sessions.get(fork.session) ?? (await loadSession(fork.session));
+  return source ? ownerOf(source.id, seq) : id;
+}
+
+/** @param {HTMLElement} element @param {string} session @param {number} seq */
+async function load(element, session, seq) {
+  try {
+    const owner = await ownerOf(session, seq);
+    /** @type {Diff} */
+    const { files, is_cut } = await patiently(() => get(`/sessions/${owner}/diff`, { seq }));
+    if (!files.length) return;
+    const heading = [h("b", {}, `${counted(files.length, "file")} changed`), tally(files.map(hunksOf).join("\n"))];
+    fill(
+      element,
+      fold("diff", heading, () => [...filesView(files), is_cut && h("p", "hint", "The rest is too large to show.")]),
+    );
+    contents.set(element, JSON.stringify(files));
+    if (element.parentElement) hideRepeats(element.parentElement);
+  } catch (error) {
+    const why = h("p", isMissing(error) ? "hint" : "problem", messageOf(error));
+    fill(
+      element,
+      fold("notice", ["No diff for this turn"], () => [why]),
+    );
+  }
+}
+
+/** @param {string} session @param {number} seq One of the turn's items. */
+export function diffView(session, seq) {
+  const element = h("div", "changes");
+  const observer = new IntersectionObserver((entries) => {
+    if (!entries.some((entry) => entry.isIntersecting)) return;
+    observer.disconnect();
+    load(element, session, seq);
+  });
+  observer.observe(element);
+  return element;
+}

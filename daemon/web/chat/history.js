@@ -1,0 +1,123 @@
+// A list of items as elements: calls joined with their results, turns with their diffs, and rewinds applied.
+
+/** @import { Item, Session } from "../state/types.js" */
+import { arrange, button, h, icon, Keyed, setText } from "../ui/dom.js";
+import { CallView } from "./calls.js";
+import { diffView } from "./diff.js";
+import { messageView, noticeView } from "./items.js";
+
+/** Each item that a rewind took back, with that rewind's notice. From the end, since a rewind can undo another. @param {Item[]} items */
+function takenBack(items) {
+  /** @type {Map<number, number>} */
+  const taken = new Map();
+  let [notice, keptThrough] = [0, Infinity];
+  for (const item of items.toReversed()) {
+    if (item.seq > keptThrough) taken.set(item.seq, notice);
+    else if (item.rewound_to !== undefined) [notice, keptThrough] = [item.seq, item.rewound_to];
+  }
+  return taken;
+}
+
+/** @param {Item} item @param {Item | undefined} before */
+const beginsTurn = (item, before) =>
+  Boolean(item.input) ||
+  item.rewound_to !== undefined ||
+  (before?.kind === "assistant" && item.text.startsWith("Mail from "));
+
+export class HistoryView {
+  element = h("div", "items");
+  /** @type {Keyed<HTMLElement>} */
+  #views = new Keyed();
+  /** @type {Keyed<CallView>} */
+  #calls = new Keyed();
+  /** The rewinds whose items the user wants to see. @type {Set<number>} */
+  #revealed = new Set();
+  #redraw = () => {};
+
+  /** @param {string | null} id Null where it is only to be read, with no actions or diffs. */
+  constructor(id) {
+    this.id = id;
+  }
+
+  /**
+   * @param {Item[]} items
+   * @param {Session | null | undefined} session
+   * @param {{outputs?: Map<number, string>, streamed?: Node[]}} [live]
+   */
+  draw(items, session, { outputs, streamed } = {}) {
+    this.#redraw = () => this.draw(items, session, { outputs });
+    this.#views.beginPass();
+    this.#calls.beginPass();
+    const taken = takenBack(items);
+    const results = new Map(items.filter((item) => item.kind === "tool_result").map((item) => [item.call, item]));
+    const calls = new Set(items.filter((item) => item.kind === "tool_call").map((item) => item.seq));
+    const isBusy = Boolean(session && session.state !== "idle");
+    /** @type {HTMLElement[]} */
+    const shown = [];
+    let lastCall = 0;
+    const endTurn = () => {
+      const [id, seq] = [this.id, lastCall];
+      if (id && seq) shown.push(this.#views.get(`diff ${seq}`, () => diffView(id, seq)));
+      lastCall = 0;
+    };
+    const endInherited = () => {
+      endTurn();
+      shown.push(this.#views.get("fork", () => h("p", "forked", icon("fork"), "Forked here")));
+    };
+    const forkedAt = session?.fork?.seq;
+    for (const [index, item] of items.entries()) {
+      if (items[index - 1]?.seq === forkedAt && forkedAt) endInherited();
+      const rewind = taken.get(item.seq);
+      if (rewind && !this.#revealed.has(rewind)) continue;
+      if (item.kind === "tool_result" && calls.has(item.call ?? 0)) continue;
+      if (beginsTurn(item, items[index - 1])) endTurn();
+      if (item.kind === "tool_call" && !item.input) lastCall = item.seq;
+      const element = item.call
+        ? this.#call(item, results.get(item.call), isBusy && !rewind ? session : null, outputs)
+        : this.#message(item, streamed);
+      element.classList.toggle("taken-back", Boolean(rewind));
+      shown.push(element);
+    }
+    if (forkedAt && items.at(-1)?.seq === forkedAt) endInherited();
+    if (!isBusy) endTurn();
+    arrange(this.element, shown);
+  }
+
+  /** @param {Item} item @param {Item | undefined} result @param {Session | null | undefined} busy @param {Map<number, string>} [outputs] */
+  #call(item, result, busy, outputs) {
+    const view = this.#calls.get(String(item.seq), () => new CallView(item));
+    const offset = busy?.fork?.seq ?? 0;
+    const isHeld = busy?.approvals.some(({ id, subagent }) => !subagent && Number(id) + offset === item.seq);
+    if (result) view.finish(result);
+    else
+      view.progress(
+        !busy || item.seq <= offset ? "unfinished" : isHeld ? "held" : "running",
+        outputs?.get(item.seq) ?? "",
+      );
+    return view.element;
+  }
+
+  /** @param {Item} item @param {Node[]} [streamed] */
+  #message(item, streamed) {
+    return this.#views.get(String(item.seq), () => {
+      if (item.kind !== "notice")
+        return messageView(
+          item,
+          this.id,
+          streamed?.map((node) => node.cloneNode(true)),
+        );
+      const notice = noticeView(item);
+      const toggle = button(
+        "Show what was taken back",
+        () => {
+          if (!this.#revealed.delete(item.seq)) this.#revealed.add(item.seq);
+          setText(toggle, `${this.#revealed.has(item.seq) ? "Hide" : "Show"} what was taken back`);
+          this.#redraw();
+        },
+        "link",
+      );
+      if (item.rewound_to !== undefined) notice.append(toggle);
+      return notice;
+    });
+  }
+}

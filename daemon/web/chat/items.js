@@ -1,0 +1,68 @@
+// Messages and notices.
+
+/** @import { Item } from "../state/types.js" */
+import { attempt, copy, dialog } from "../ui/dialogs.js";
+import { fold, h, iconButton } from "../ui/dom.js";
+import { markdown } from "../ui/rendered.js";
+import { dated, oneLine, plain } from "../ui/text.js";
+import { forkAt, rewind } from "./actions.js";
+
+const SHORT_NOTICE = 240;
+
+/** @param {Item} item @param {string} alt */
+export function imagesOf({ images }, alt) {
+  const thumbnail = (/** @type {{id: string}} */ { id }) => {
+    const picture = () => h("img", { src: `/images/${encodeURIComponent(id)}`, alt });
+    return h(
+      "button",
+      { type: "button", title: "Enlarge", onclick: () => dialog(alt, [picture()], "lightbox") },
+      picture(),
+    );
+  };
+  return images?.length ? h("div", "images", ...images.map(thumbnail)) : null;
+}
+
+/** @param {string} session @param {Item} item */
+function actionsOf(session, item) {
+  const isUsers = item.kind === "user";
+  return h(
+    "div",
+    "actions",
+    iconButton("copy", "Copy", () => copy(item.text)),
+    iconButton("fork", isUsers ? "Edit in a fork" : "Fork from here", () => attempt(() => forkAt(session, item))),
+    iconButton("rewind", isUsers ? "Rewind and edit" : "Rewind to here", () => rewind(session, item)),
+    h("time", { datetime: item.time, title: dated(item.time) }, `#${item.seq}`),
+  );
+}
+
+/** @param {Item} item @param {string | null} session Null where it is only to be read. @param {Node[]} [streamed] */
+export function messageView(item, session, streamed) {
+  const { kind, text, reasoning } = item;
+  const attributes = {
+    class: `item ${kind}`,
+    "data-seq": item.seq,
+    "aria-label": kind === "user" ? "You" : "The agent",
+  };
+  return h(
+    "article",
+    attributes,
+    reasoning && fold("reasoning", ["Reasoning"], () => [h("p", "verbatim", reasoning)]),
+    kind === "user"
+      ? h("div", "said", h("p", "verbatim", text), imagesOf(item, "Attached image"))
+      : markdown(text, streamed),
+    session && actionsOf(session, item),
+  );
+}
+
+/** @param {Item} item */
+export function noticeView(item) {
+  const text = plain(item.text);
+  const isLong = !item.error && text.length > SHORT_NOTICE;
+  return h(
+    "div",
+    { class: `item notice ${item.error ? "failed" : ""}`, "data-seq": item.seq, role: "note" },
+    isLong
+      ? fold("", [h("span", "clipped", oneLine(text))], () => [h("p", "verbatim", text)])
+      : h("p", "verbatim", text),
+  );
+}

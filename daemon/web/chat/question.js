@@ -1,0 +1,113 @@
+// An MCP server's question, as a form made from its schema.
+
+/** @import { Question } from "../state/types.js" */
+import { call } from "../state/api.js";
+import { attempt } from "../ui/dialogs.js";
+import { button, field, h, icon, select } from "../ui/dom.js";
+import { spelled } from "./approval.js";
+
+const INPUT_TYPES = new Map([
+  ["email", "email"],
+  ["uri", "url"],
+  ["date", "date"],
+  ["date-time", "datetime-local"],
+]);
+
+/** @param {any} schema @returns {{value: unknown, label: string}[] | undefined} */
+function choicesOf(schema) {
+  const titled = schema?.oneOf ?? schema?.anyOf;
+  if (Array.isArray(titled))
+    return titled.map((one) => ({ value: one?.const, label: String(one?.title ?? one?.const) }));
+  if (!Array.isArray(schema?.enum)) return undefined;
+  return [...schema.enum].map((value, index) => ({ value, label: String(schema.enumNames?.[index] ?? value) }));
+}
+
+/** `read` gives undefined for a field that is left empty. @param {string} label @param {any} schema @param {boolean} required @returns {{element: HTMLElement, read: () => unknown}} */
+function controlOf(label, schema, required) {
+  const [choices, several] = [choicesOf(schema), choicesOf(schema.items)];
+  if (schema.type === "boolean") {
+    const box = h("input", { type: "checkbox", checked: schema.default === true });
+    return { element: h("label", "check", box, label), read: () => box.checked };
+  }
+  if (several) {
+    const boxes = several.map(({ value }) =>
+      h("input", { type: "checkbox", checked: Array.isArray(schema.default) && schema.default.includes(value) }),
+    );
+    const element = h(
+      "fieldset",
+      {},
+      h("legend", {}, label),
+      ...several.map((one, index) => h("label", "check", boxes[index], one.label)),
+    );
+    return { element, read: () => several.filter((_, index) => boxes[index].checked).map((one) => one.value) };
+  }
+  if (choices) {
+    const chosen = String(choices.findIndex((one) => one.value === schema.default));
+    const list = select(
+      [["", ""], ...choices.map((one, index) => /** @type {[string, string]} */ ([String(index), one.label]))],
+      chosen,
+      { required },
+    );
+    return { element: field(label, list), read: () => (list.value ? choices[Number(list.value)].value : undefined) };
+  }
+  const isNumber = schema.type === "number" || schema.type === "integer";
+  const input = h("input", {
+    type: isNumber ? "number" : INPUT_TYPES.get(schema.format),
+    step: schema.type === "number" && "any",
+    value: String(schema.default ?? ""),
+    min: schema.minimum,
+    max: schema.maximum,
+    minlength: schema.minLength,
+    maxlength: schema.maxLength,
+    required,
+  });
+  const read = () => {
+    if (!input.value) return undefined;
+    if (isNumber) return input.valueAsNumber;
+    return schema.format === "date-time" ? new Date(input.value).toISOString() : input.value;
+  };
+  return { element: field(label, input), read };
+}
+
+/** @param {string} session @param {Question} question */
+export function questionView(session, { id, server, message, schema, url }) {
+  const answer = (/** @type {object} */ body) =>
+    attempt(() => call("PUT", `/sessions/${session}/questions/${encodeURIComponent(id)}`, body));
+  const controls = Object.entries(schema?.properties ?? {}).map(([name, own]) => {
+    const isRequired = Array.isArray(schema.required) && schema.required.includes(name);
+    const control = controlOf(String(own?.title ?? name), own ?? {}, isRequired);
+    if (own?.description) control.element.append(h("small", "hint", String(own.description)));
+    return { name, ...control };
+  });
+  const onsubmit = (/** @type {Event} */ event) => {
+    event.preventDefault();
+    answer({
+      action: "accept",
+      content: schema ? Object.fromEntries(controls.map(({ name, read }) => [name, read()])) : undefined,
+    });
+  };
+  const link =
+    url &&
+    (/^https?:\/\//i.test(url)
+      ? h("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, spelled(url))
+      : spelled(url));
+  return h(
+    "form",
+    { class: "ask question", "aria-label": "Question", tabindex: -1, onsubmit },
+    h("h3", {}, icon("plug"), h("span", {}, h("code", {}, spelled(server)), " asks")),
+    h(
+      "div",
+      "fields",
+      h("p", "verbatim", spelled(message)),
+      link && h("p", "mono verbatim", link),
+      ...controls.map(({ element }) => element),
+    ),
+    h(
+      "div",
+      "buttons",
+      h("button", "button ember", url ? "Done" : "Answer"),
+      button("Decline", () => answer({ action: "decline" })),
+      button("Dismiss", () => answer({ action: "cancel" }), "quiet"),
+    ),
+  );
+}

@@ -1,0 +1,168 @@
+// The scrolling part of a panel. It follows the end until the user scrolls up, and then loads what came earlier.
+
+/** @import { Letter } from "../state/outbox.js" */
+import { Conversation, deltasOf } from "../state/conversation.js";
+import { feed } from "../state/feed.js";
+import { drop, lettersOf, outboxChanged } from "../state/outbox.js";
+import { sessionChanged, sessions } from "../state/sessions.js";
+import { perFrame } from "../state/signal.js";
+import { attempt } from "../ui/dialogs.js";
+import { arrange, button, h, iconButton, Keyed, setText } from "../ui/dom.js";
+import { StreamedMarkdown } from "../ui/rendered.js";
+import { counted } from "../ui/text.js";
+import { interrupt } from "./actions.js";
+import { offerDraft } from "./draft.js";
+import { HistoryView } from "./history.js";
+
+const NEAR_TOP = 240;
+const NEAR_END = 24;
+const SHOWN_REASONING = 400;
+
+/** @param {Letter} letter */
+function letterView(letter) {
+  const edit = () => {
+    offerDraft(letter.session, letter.typed, letter.images);
+    drop(letter, true);
+  };
+  const cancel = () => attempt(() => interrupt(letter.session, letter.id).then(() => drop(letter)));
+  const notes = {
+    unsent: [feed.state === "live" ? (letter.error ?? "Sending…") : "Will be sent when the daemon is back"],
+    accepted: [letter.body.steer ? "Joins the turn at its next step" : "Queued", button("Cancel", cancel, "link")],
+    refused: [`Not sent: ${letter.error}`, button("Edit", edit, "link"), button("Discard", () => drop(letter), "link")],
+  };
+  const images = letter.images.length > 0 && h("span", "tag", counted(letter.images.length, "image"));
+  return h(
+    "div",
+    `letter ${letter.state}`,
+    h("div", "said", h("p", "verbatim", letter.typed), images),
+    h("small", {}, ...notes[letter.state]),
+  );
+}
+
+function welcome() {
+  const ways = [
+    [">>>", "runs Python"],
+    ["!", "runs a shell command"],
+    ["/", "lists commands"],
+    ["@", "attaches a file"],
+  ];
+  return h(
+    "div",
+    "welcome",
+    h("h3", {}, "What shall we work on?"),
+    h("dl", {}, ...ways.flatMap(([key, what]) => [h("dt", {}, h("kbd", {}, key)), h("dd", {}, what)])),
+  );
+}
+
+export class Transcript {
+  #top = h("div", "transcript-top");
+  #thinking = h("p", "thinking verbatim");
+  #reply = new StreamedMarkdown();
+  #working = h("div", { class: "working", role: "img", "aria-label": "Working" }, h("i"), h("i"), h("i"));
+  #tail = h("div", { class: "items live", "aria-live": "off" });
+  #latest = iconButton("down", "Go to the latest", () => this.toEnd(), "latest");
+  /** @type {Keyed<HTMLElement>} */
+  #parts = new Keyed();
+  #isFollowing = true;
+  #lastTop = 0;
+
+  /** @param {string} id @param {AbortSignal} until */
+  constructor(id, until) {
+    this.id = id;
+    this.history = new HistoryView(id);
+    this.conversation = new Conversation(id, until);
+    const column = h("div", "column", this.#top, this.history.element, this.#tail);
+    const attributes = {
+      class: "scroller",
+      role: "log",
+      "aria-label": "Conversation",
+      tabindex: 0,
+      onscroll: () => this.#scrolled(),
+    };
+    this.scroller = h("div", attributes, column);
+    this.element = h("div", "transcript", this.scroller, this.#latest);
+    this.#latest.hidden = true;
+    // What the user opens stays where it is, and does not slide up.
+    column.addEventListener("click", (event) => {
+      if (
+        event.target instanceof Element &&
+        event.target.closest("summary, .unfold") &&
+        sessions.get(id)?.state === "idle"
+      )
+        this.#isFollowing = false;
+    });
+
+    const draw = perFrame(() => this.#draw());
+    for (const signal of [this.conversation.changed, outboxChanged, feed.changed]) signal.on(draw, until);
+    sessionChanged.on((changed) => changed === id && draw(), until);
+    const sizes = new ResizeObserver(() => (this.#isFollowing ? this.toEnd() : this.#scrolled()));
+    for (const element of [column, this.scroller]) sizes.observe(element);
+    until.addEventListener("abort", () => sizes.disconnect());
+    draw();
+  }
+
+  toEnd() {
+    this.#isFollowing = true;
+    this.#latest.hidden = true;
+    this.scroller.scrollTop = this.scroller.scrollHeight;
+    this.#lastTop = this.scroller.scrollTop;
+  }
+
+  #scrolled() {
+    const { scrollTop, scrollHeight, clientHeight } = this.scroller;
+    if (!clientHeight) return;
+    if (scrollHeight - scrollTop - clientHeight < NEAR_END) this.#isFollowing = true;
+    else if (scrollTop < this.#lastTop) this.#isFollowing = false;
+    this.#lastTop = scrollTop;
+    this.#latest.hidden = this.#isFollowing;
+    if (scrollTop < NEAR_TOP && !this.#isFollowing && !this.conversation.error) this.conversation.loadEarlier();
+  }
+
+  #draw() {
+    const { conversation, scroller } = this;
+    const [session, deltas] = [sessions.get(this.id), deltasOf(this.id)];
+    if (this.#isFollowing) conversation.trim();
+    // The first may be a result, which its call replaces.
+    const anchor = this.#isFollowing ? null : this.history.element.children[1];
+    const offset = anchor instanceof HTMLElement ? anchor.offsetTop - scroller.scrollTop : 0;
+    const last = conversation.items.findLast((item) => item.kind === "assistant");
+    const streamed =
+      this.#reply.text && last?.text.startsWith(this.#reply.text) ? [...this.#reply.element.childNodes] : [];
+    if (conversation.isLoaded) this.history.draw(conversation.items, session, { outputs: deltas.outputs, streamed });
+
+    this.#parts.beginPass();
+    const letters = lettersOf(this.id).map((letter) =>
+      this.#parts.get([letter.id, letter.state, letter.error, feed.state].join(), () => letterView(letter)),
+    );
+    arrange(this.#top, this.#heading(letters.length > 0));
+    this.#reply.set(deltas.text);
+    setText(
+      this.#thinking,
+      (deltas.reasoning.length > SHOWN_REASONING ? "…" : "") + deltas.reasoning.slice(-SHOWN_REASONING),
+    );
+    const isWorking =
+      session?.state === "running" && feed.state === "live" && conversation.items.at(-1)?.kind !== "tool_call";
+    const live = deltas.text ? [this.#reply.element] : deltas.reasoning ? [this.#thinking] : [];
+    arrange(this.#tail, [...live, ...(isWorking ? [this.#working] : []), ...letters]);
+    if (anchor instanceof HTMLElement && anchor.isConnected && anchor.offsetTop - scroller.scrollTop !== offset) {
+      scroller.scrollTop = anchor.offsetTop - offset;
+    }
+  }
+
+  /** @param {boolean} hasLetters */
+  #heading(hasLetters) {
+    const { conversation } = this;
+    const { error, isLoaded, earlier, items } = conversation;
+    const retry = () => (isLoaded ? conversation.loadEarlier() : conversation.load());
+    if (error)
+      return [this.#parts.get(error, () => h("p", "problem", `${error} `, button("Try again", retry, "link")))];
+    if (!isLoaded) return items.length ? [] : [this.#parts.get("loading", () => h("p", "hint loading", "Loading…"))];
+    if (earlier) return [this.#parts.get("earlier", () => button("Load earlier", () => this.#loadEarlier(), "quiet"))];
+    return items.length || hasLetters ? [] : [this.#parts.get("welcome", welcome)];
+  }
+
+  #loadEarlier() {
+    this.#isFollowing = false;
+    this.conversation.loadEarlier();
+  }
+}

@@ -1,0 +1,61 @@
+// An event in one line and one colour.
+
+/** @import { Entry, Start } from "../state/types.js" */
+import { oneLine, plain } from "../ui/text.js";
+
+/** The fields that say most, the best first. */
+const TELLING = [
+  "text",
+  "code",
+  "error",
+  "decision",
+  "arguments",
+  "output",
+  "params",
+  "result",
+  "workspace",
+  "name",
+  "caller",
+  "outcome",
+];
+
+/** @param {any} value @param {string} key @returns {string | undefined} */
+function find(value, key, depth = 3) {
+  if (!value || typeof value !== "object" || depth === 0) return undefined;
+  if (typeof value[key] === "string" && value[key]) return value[key];
+  return Object.values(value)
+    .slice(0, 12)
+    .map((inner) => find(inner, key, depth - 1))
+    .find(Boolean);
+}
+
+/** @param {Entry} entry */
+export function gistOf({ type, data }) {
+  if (data === null || typeof data !== "object") return String(data ?? "");
+  if (type === "request_recorded") return "sent to the model";
+  if (type === "tool_called") return oneLine(`${data.call?.name} ${data.call?.arguments}`);
+  if (type === "replied" && !data.text) return `${data.usage?.input ?? 0} tokens in, ${data.usage?.output ?? 0} out`;
+  const telling = TELLING.map((key) => find(data, key)).find(Boolean);
+  if (telling) return oneLine(plain(telling.slice(0, 400)));
+  const scalars = Object.entries(data).filter(([, value]) => value !== "" && typeof value !== "object");
+  return oneLine(scalars.map(([key, value]) => `${key} ${value}`).join(", "));
+}
+
+/** @param {Entry} entry */
+export function toneOf({ type, data }) {
+  if (/fail|refused|retry|abandoned|loss|disconnected/.test(type) || data?.result?.error || data?.outcome?.failed)
+    return "fault";
+  if (/^(user_said|input_accepted|approval_|question_|interrupt_|paused|resumed)/.test(type)) return "user";
+  if (/^(request_recorded|replied|compact)/.test(type)) return "model";
+  return /^(tool_|cell_|call_)/.test(type) ? "tool" : "other";
+}
+
+/** The daemon's restarts, each by the index of the first entry after it. @param {Entry[]} entries @param {Start[]} starts */
+export function restartsAmong(entries, starts) {
+  const times = entries.map((entry) => Date.parse(entry.time));
+  return starts.flatMap((start) => {
+    const time = Date.parse(start.time);
+    const index = times.findIndex((own) => own >= time);
+    return index === 0 || !entries.length ? [] : [{ start, index: index < 0 ? entries.length : index }];
+  });
+}

@@ -1,0 +1,219 @@
+// The journal inspector: filters, the timeline, the list of events, and the chosen one.
+
+/** @import { Entry, Start } from "../state/types.js" */
+import { feed } from "../state/feed.js";
+import { perFrame } from "../state/signal.js";
+import { arrange, button, fill, h, icon, Keyed, setText } from "../ui/dom.js";
+import { clock, counted, dated } from "../ui/text.js";
+import { Detail } from "./detail.js";
+import { gistOf, restartsAmong, toneOf } from "./gist.js";
+import { Lanes } from "./lanes.js";
+import { JournalWindow } from "./window.js";
+
+/** The feed does not tell of servers' events. */
+const POLL_MS = 2000;
+const TYPING_MS = 200;
+
+/** @param {Start} start */
+function restartRow({ time, pid, follows_crash }) {
+  const text = follows_crash ? "Restarted after a crash" : "Restarted";
+  return h(
+    "div",
+    { class: `restart ${follows_crash ? "crash" : ""}`, role: "option", "aria-disabled": "true" },
+    icon("restart"),
+    h("b", {}, text),
+    `${dated(time)} · pid ${pid}`,
+  );
+}
+
+export class Inspector {
+  #offers = { stream: h("datalist", { id: "stream-offers" }), type: h("datalist", { id: "type-offers" }) };
+  #seen = { stream: new Set(["session/", "kernel/", "mcp/", "gateway/"]), type: new Set(["request_recorded"]) };
+  #inputs = {
+    stream: h("input", { type: "search", "aria-label": "Streams", placeholder: "All streams", list: "stream-offers" }),
+    type: h("input", { type: "search", "aria-label": "Types", placeholder: "All types", list: "type-offers" }),
+    text: h("input", { type: "search", "aria-label": "Text", placeholder: "Text in any event" }),
+  };
+  #count = h("small");
+  #earlier = button("Load earlier", () => this.#window?.loadEarlier(), "quiet");
+  #note = h("p", "hint pad");
+  #list = h("div", {
+    class: "events",
+    role: "listbox",
+    "aria-label": "Events",
+    tabindex: 0,
+    onkeydown: (event) => this.#pressed(event),
+  });
+  #scroller = h(
+    "div",
+    { class: "event-scroller", onscroll: () => this.#scrolled() },
+    this.#earlier,
+    this.#note,
+    this.#list,
+  );
+  #lanes = new Lanes(
+    (entry) => this.#choose(entry),
+    (stream) => this.#narrow(stream),
+  );
+  #detail = new Detail((stream, seq) => this.#follow(stream, seq));
+  /** @type {Keyed<HTMLElement>} */
+  #rows = new Keyed();
+  /** @type {JournalWindow | null} */
+  #window = null;
+  /** @type {Entry | null} */
+  #chosen = null;
+  /** @type {string | null} */
+  #subject = null;
+  #typing = 0;
+
+  constructor() {
+    const oninput = () => {
+      clearTimeout(this.#typing);
+      this.#typing = setTimeout(() => this.#load(), TYPING_MS);
+    };
+    const filters = h(
+      "div",
+      { class: "filters", role: "search", oninput },
+      ...Object.values(this.#inputs),
+      ...Object.values(this.#offers),
+    );
+    const header = h("header", {}, h("h1", {}, "Journal"), this.#count, filters);
+    this.element = h(
+      "section",
+      { class: "inspector", "aria-label": "Journal", hidden: true },
+      header,
+      this.#lanes.element,
+      h("div", "inspector-body", this.#scroller, this.#detail.element),
+    );
+    feed.event.on(({ name }) => name === "position" && this.#window?.loadLater());
+    feed.ready.on((isFresh) => this.#window && (isFresh ? this.#load() : this.#window.loadStarts()));
+    setInterval(() => document.hidden || this.#window?.loadLater(), POLL_MS);
+  }
+
+  /** Null closes it, and an empty id is for all streams. @param {string | null} session */
+  open(session) {
+    if (session === this.#subject) return;
+    this.#subject = session;
+    this.element.hidden = session === null;
+    if (this.#window) this.#window.isClosed = true;
+    [this.#window, this.#chosen] = [null, null];
+    if (session === null) return;
+    [this.#inputs.type.value, this.#inputs.text.value] = ["", ""];
+    this.#narrow(session && `session/${session}, kernel/${session}`);
+    this.#detail.show(null, session ? { id: session } : null);
+    this.#detail.open(session ? "Session" : "Event");
+    this.#list.focus();
+  }
+
+  /** @param {string} stream */
+  #narrow(stream) {
+    this.#inputs.stream.value = stream;
+    this.#load();
+  }
+
+  #load() {
+    if (this.element.hidden) return;
+    if (this.#window) this.#window.isClosed = true;
+    const { stream, type, text } = this.#inputs;
+    const listed = (/** @type {HTMLInputElement} */ input) => input.value.trim().replace(/[\s,]+/g, ",");
+    this.#window = new JournalWindow({ stream: listed(stream), type: listed(type), text: text.value });
+    this.#window.changed.on(this.#redraw);
+    this.#window.loadStarts();
+    this.#window.loadEarlier();
+  }
+
+  #scrolled() {
+    const { scrollTop, scrollHeight, clientHeight } = this.#scroller;
+    if (this.#window?.entries.length) this.#window.isFollowing = scrollHeight - scrollTop - clientHeight < 8;
+  }
+
+  #redraw = perFrame(() => {
+    if (!this.#window) return;
+    const { entries, starts, earlier, isLoading, isFollowing, error } = this.#window;
+    const anchor = this.#list.querySelector(".event");
+    const top = anchor?.getBoundingClientRect().top ?? 0;
+    this.#rows.beginPass();
+    const rows = entries.map((entry) => this.#rows.get(String(entry.position), () => this.#row(entry)));
+    for (const { start, index } of restartsAmong(entries, starts).reverse())
+      rows.splice(
+        index,
+        0,
+        this.#rows.get(start.time, () => restartRow(start)),
+      );
+    arrange(this.#list, rows);
+    this.#lanes.draw(entries, starts);
+    this.#mark();
+    this.#earlier.hidden = !earlier || earlier === "end";
+    setText(this.#count, `${earlier ? "the last " : ""}${counted(entries.length, "event")}`);
+    setText(
+      this.#note,
+      error || (entries.length ? "" : isLoading ? "Reading…" : earlier ? "No recent event fits." : "No event fits."),
+    );
+    if (isFollowing) this.#scroller.scrollTop = this.#scroller.scrollHeight;
+    else if (anchor?.isConnected) this.#scroller.scrollTop += anchor.getBoundingClientRect().top - top;
+    for (const name of /** @type {const} */ (["stream", "type"])) {
+      const [seen, before] = [this.#seen[name], this.#offers[name].children.length];
+      for (const entry of entries) if (seen.size < 500) seen.add(entry[name]);
+      if (seen.size !== before) fill(this.#offers[name], ...[...seen].sort().map((value) => h("option", { value })));
+    }
+  });
+
+  /** @param {Entry} entry */
+  #row(entry) {
+    const { position, time, stream, type } = entry;
+    return h(
+      "div",
+      {
+        class: "event",
+        role: "option",
+        id: `event-${position}`,
+        "data-tone": toneOf(entry),
+        "data-type": type,
+        onclick: () => this.#choose(entry),
+      },
+      h("time", {}, clock(time)),
+      h("span", { class: "stream clipped", title: stream }, stream),
+      h("b", "clipped", type),
+      h("span", "gist clipped", gistOf(entry)),
+    );
+  }
+
+  /** @param {KeyboardEvent} event */
+  #pressed(event) {
+    const entries = this.#window?.entries ?? [];
+    const step = { ArrowUp: -1, ArrowDown: 1, PageUp: -15, PageDown: 15, Home: -Infinity, End: Infinity }[event.key];
+    if (!step || !entries.length) return;
+    event.preventDefault();
+    const index = entries.findIndex((entry) => entry.position === this.#chosen?.position);
+    this.#choose(entries[Math.max(0, Math.min(entries.length - 1, (index < 0 ? entries.length : index) + step))]);
+  }
+
+  /** @param {Entry} entry */
+  #choose(entry) {
+    this.#chosen = entry;
+    this.#mark()?.scrollIntoView({ block: "nearest" });
+    // A kernel's or a server's event stands at its session's last event before it.
+    const [kind, name] = entry.stream.split("/");
+    const id = kind === "mcp" ? (entry.data?.call?.caller ?? entry.data?.caller) : name;
+    const own = this.#window?.entries.findLast(
+      ({ stream, position }) => stream === `session/${id}` && position <= entry.position,
+    );
+    this.#detail.show(entry, own ? { id, seq: own.seq } : null);
+  }
+
+  /** @param {string} stream @param {number} seq */
+  #follow(stream, seq) {
+    this.#chosen = this.#window?.entries.find((entry) => entry.stream === stream && entry.seq === seq) ?? null;
+    if (this.#chosen) this.#detail.follow(this.#chosen);
+    this.#mark()?.scrollIntoView({ block: "nearest" });
+  }
+
+  #mark() {
+    const row = this.#chosen && document.getElementById(`event-${this.#chosen.position}`);
+    this.#list.querySelector("[aria-selected]")?.removeAttribute("aria-selected");
+    row?.setAttribute("aria-selected", "true");
+    this.#list.setAttribute("aria-activedescendant", row?.id ?? "");
+    this.#lanes.point(this.#chosen);
+    return row;
+  }
+}

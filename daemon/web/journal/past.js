@@ -1,0 +1,120 @@
+// A session as it was at any point, with a slider to choose the point and a fork from there.
+
+/** @import { Past } from "../state/types.js" */
+import { fork } from "../chat/actions.js";
+import { HistoryView } from "../chat/history.js";
+import { get, messageOf } from "../state/api.js";
+import { patiently } from "../state/feed.js";
+import { STATE_NAMES, titleOf } from "../state/sessions.js";
+import { oneAtATime } from "../state/signal.js";
+import { attempt } from "../ui/dialogs.js";
+import { button, fill, h, icon, iconButton, setText } from "../ui/dom.js";
+import { compact, dated } from "../ui/text.js";
+
+export class PastView {
+  /** @type {Past | null} */
+  past = null;
+  #slider = h("input", { type: "range", min: 0, max: 0, "aria-label": "Point in the session" });
+  #facts = h("small", "past-facts");
+  #history = new HistoryView(null);
+  #note = h("p", "hint");
+  #pane = h(
+    "div",
+    { class: "pane", tabindex: 0, role: "group", "aria-label": "The session then" },
+    this.#note,
+    this.#history.element,
+  );
+  /** Undefined is the last item. @type {number | undefined} */
+  #wanted;
+  /** Steps by item that are still to take. */
+  #steps = 0;
+  #isUsers = false;
+
+  /** @param {string} id @param {(past: Past) => void} onMove Only for the user's own moves. */
+  constructor(id, onMove) {
+    this.id = id;
+    this.onMove = onMove;
+    const forkHere = button(icon("fork"), () => attempt(() => this.past && fork(id, this.past.seq)), "ember");
+    forkHere.append("Fork here");
+    const slider = h(
+      "div",
+      "slider",
+      iconButton("back", "One item back", () => this.#step(-1)),
+      this.#slider,
+      iconButton("chevron", "One item on", () => this.#step(1)),
+      forkHere,
+    );
+    this.element = h(
+      "div",
+      "past",
+      h("div", "past-bar", h("b", "clipped", titleOf(id)), slider, this.#facts),
+      this.#pane,
+    );
+    this.#slider.addEventListener("input", () => this.moveTo(this.#slider.valueAsNumber, true));
+    // Numbers have gaps, so a step of one would often change nothing.
+    this.#slider.addEventListener("keydown", (event) => {
+      const step = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 }[event.key];
+      if (!step) return;
+      event.preventDefault();
+      this.#step(step);
+    });
+    const sizes = new ResizeObserver(
+      () => this.#pane.matches(":focus-within") || this.#pane.scrollTo(0, this.#pane.scrollHeight),
+    );
+    sizes.observe(this.#history.element);
+  }
+
+  /** @param {number | undefined} seq */
+  moveTo(seq, isUsers = false) {
+    [this.#wanted, this.#steps, this.#isUsers] = [seq, 0, isUsers];
+    this.#load();
+  }
+
+  /** @param {number} step */
+  #step(step) {
+    this.#steps += step;
+    this.#isUsers = true;
+    this.#load();
+  }
+
+  #load = oneAtATime(async () => {
+    const step = this.past ? Math.sign(this.#steps) : 0;
+    if (this.past && step)
+      this.#wanted = step < 0 ? Math.max(0, this.past.seq - 1) : (this.past.next_seq ?? this.past.seq);
+    this.#steps -= step;
+    const seq = this.#wanted;
+    try {
+      /** @type {Past} */
+      const past = await patiently(() => get(`/sessions/${this.id}/past`, { seq }));
+      this.past = past;
+      this.#slider.max = String(past.last_seq);
+      if (seq === this.#wanted && (step || !this.#isUsers)) this.#slider.valueAsNumber = past.seq;
+      this.#draw(past);
+      if (this.#isUsers) this.onMove(past);
+      if (this.#steps) this.#load();
+    } catch (error) {
+      setText(this.#note, messageOf(error));
+    }
+  });
+
+  /** @param {Past} past */
+  #draw({ seq, last_seq, session, items }) {
+    const last = items.at(-1);
+    const tokens = session && session.usage.input_tokens + session.usage.output_tokens;
+    const facts = [
+      last && dated(last.time),
+      session && STATE_NAMES[session.state],
+      session?.model,
+      tokens && `${compact(tokens)} tokens`,
+    ];
+    this.#slider.ariaValueText = `item ${seq} of ${last_seq}`;
+    fill(
+      this.#facts,
+      h("b", "mono", `#${seq} of ${last_seq}`),
+      ...facts.map((fact) => (fact ? h("span", {}, fact) : null)),
+    );
+    setText(this.#note, !last ? "Nothing has been said yet." : session?.plan ? `Plan: ${session.plan}` : "");
+    this.#history.draw(items, session);
+    this.#pane.scrollTo(0, this.#pane.scrollHeight);
+  }
+}

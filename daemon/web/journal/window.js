@@ -1,0 +1,85 @@
+// The part of the journal that the inspector holds: the last events that fit a filter, growing at both ends.
+
+/** @import { Entry, Page, Start } from "../state/types.js" */
+import { get, messageOf } from "../state/api.js";
+import { feed, patiently } from "../state/feed.js";
+import { oneAtATime, Signal } from "../state/signal.js";
+
+const PAGE = 300;
+const MOST_ENTRIES = 3000;
+/** A rare filter stops after so many pages, and the user may ask for more. */
+const MOST_SCANS = 40;
+
+export class JournalWindow {
+  /** @type {Entry[]} */
+  entries = [];
+  /** @type {Start[]} */
+  starts = [];
+  /** @type {string | null} */
+  earlier = "end";
+  isLoading = false;
+  isClosed = false;
+  /** Whether the newest matter more than the oldest, when there are too many. */
+  isFollowing = true;
+  error = "";
+  /** @type {Signal} */
+  changed = new Signal();
+  /** No later event is held, and none before it is missing at the end. */
+  #through = feed.position ?? 0;
+
+  /** @param {{stream: string, type: string, text: string}} filter */
+  constructor(filter) {
+    this.filter = filter;
+  }
+
+  /** @param {Record<string, string | number>} range @returns {Promise<Page<Entry>>} */
+  #page(range) {
+    return patiently(() => get("/journal", { ...this.filter, ...range, limit: PAGE }));
+  }
+
+  async loadStarts() {
+    this.starts = (await patiently(() => get("/journal/starts")).catch(() => ({ items: [] }))).items;
+    this.changed.tell();
+  }
+
+  async loadEarlier() {
+    if (this.isLoading) return;
+    this.isLoading = true;
+    this.changed.tell();
+    try {
+      for (
+        let [found, scans] = [0, 0];
+        this.earlier && found < PAGE / 3 && scans < MOST_SCANS && !this.isClosed;
+        scans++
+      ) {
+        const { items, next } = await this.#page({ before: this.earlier });
+        [this.entries, this.earlier, this.error] = [[...items, ...this.entries], next, ""];
+        found += items.length;
+        this.changed.tell();
+      }
+    } catch (error) {
+      this.error = messageOf(error);
+    }
+    this.isLoading = false;
+    this.changed.tell();
+    this.loadLater();
+  }
+
+  loadLater = oneAtATime(async () => {
+    if (this.isClosed || this.isLoading || this.earlier === "end") return;
+    if (!this.isFollowing && this.entries.length >= MOST_ENTRIES) return;
+    const known = feed.position ?? 0;
+    const after = Math.max(this.#through, this.entries.at(-1)?.position ?? 0);
+    const page = await this.#page({ after }).catch(() => null);
+    if (!page) return;
+    this.#through = Math.max(after, page.next ? Number(page.next) : known);
+    if (page.next) this.loadLater();
+    if (!page.items.length) return;
+    this.entries = [...this.entries, ...page.items];
+    if (this.isFollowing && this.entries.length > MOST_ENTRIES && !this.isLoading) {
+      this.entries = this.entries.slice(-MOST_ENTRIES / 2);
+      this.earlier = String(this.entries[0].position);
+    }
+    this.changed.tell();
+  }, 200);
+}

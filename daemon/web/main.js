@@ -1,0 +1,43 @@
+// Starts the page, and says how it stands with the daemon.
+
+import { App } from "./app.js";
+import { listenForKeys } from "./keys.js";
+import { takeSignIn } from "./state/api.js";
+import { feed, follow } from "./state/feed.js";
+import { recall } from "./state/local.js";
+import { oneAtATime } from "./state/signal.js";
+import { attempt, toast, toasts } from "./ui/dialogs.js";
+import { h, setText } from "./ui/dom.js";
+import { applyTheme } from "./ui/theme.js";
+
+const isSpent = takeSignIn();
+applyTheme();
+
+const app = new App();
+const banner = h("div", { class: "banner", role: "status" });
+const signedOut = h(
+  "main",
+  { class: "empty signed-out", hidden: true },
+  h("img", { src: "/web/icon.svg", alt: "" }),
+  h("h1", {}, isSpent ? "That link is spent" : "This browser is not signed in"),
+  h("p", {}, "A link works once, within ten minutes. For a new one, run this in a terminal:"),
+  h("code", {}, "relume web"),
+);
+document.body.append(app.element, signedOut, banner, toasts);
+listenForKeys(app);
+
+feed.changed.on(() => {
+  document.body.dataset.connection = feed.state;
+  setText(banner, feed.state === "down" ? "Reconnecting to the daemon. Nothing you type is lost." : "");
+  if (feed.state === "down") return;
+  app.element.hidden = feed.state === "signed_out";
+  signedOut.hidden = !app.element.hidden;
+});
+
+let needsLoad = true;
+const load = oneAtATime(async () => {
+  needsLoad = !(await attempt(() => app.load()));
+  if (!recall("key")) toast("This browser may only read. Run `relume web` to sign in.");
+});
+feed.ready.on((isFresh) => (isFresh || needsLoad) && load());
+follow();

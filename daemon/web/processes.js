@@ -1,0 +1,154 @@
+// The side view of kernels and servers, with their state, memory and logs.
+
+/** @import { Entry, Page, Process } from "./state/types.js" */
+import { gistOf } from "./journal/gist.js";
+import { call, get, messageOf } from "./state/api.js";
+import { feed } from "./state/feed.js";
+import { go, summoned } from "./state/route.js";
+import { titleOf } from "./state/sessions.js";
+import { oneAtATime } from "./state/signal.js";
+import { attempt, toast } from "./ui/dialogs.js";
+import { arrange, button, h, icon, iconButton, Keyed, setText } from "./ui/dom.js";
+import { clock, counted, folderName, size } from "./ui/text.js";
+
+/** Memory and logs send no events. */
+const POLL_MS = 2000;
+
+/** @param {string} stream */
+async function logOf(stream) {
+  if (stream.startsWith("mcp/")) return (await get(`/logs/${stream}`)).text;
+  /** @type {Page<Entry>} */
+  const { items } = await get("/journal", { stream, before: "end", limit: 100 });
+  return items.map((entry) => `${clock(entry.time)} ${entry.type} ${gistOf(entry)}`).join("\n");
+}
+
+class Row {
+  #state = h("span", "tag");
+  #memory = h("span", "memory");
+  #owner = h("small", "clipped");
+  #bar = h("i");
+  #facts = h("p", "hint");
+  #error = h("p", "problem");
+  #log = h("pre", { class: "log", tabindex: 0, role: "group", "aria-label": "Log" });
+
+  /** @param {Process} process */
+  constructor({ stream, name, session }) {
+    this.stream = stream;
+    const restart = async () => {
+      const { changed } = await call("POST", `/servers/${encodeURIComponent(name)}/restart`);
+      toast(changed ? `Restarting ${name}` : `${name} is not running`);
+    };
+    const buttons = h(
+      "div",
+      "buttons",
+      stream.startsWith("mcp/") && button(session ? "Restart all of this name" : "Restart", () => attempt(restart)),
+      session && button("Session", () => summoned.tell({ id: session })),
+      session && button("Journal", () => go({ view: "journal", session })),
+    );
+    const summary = h(
+      "summary",
+      {},
+      icon("chevron"),
+      h("b", "clipped", name),
+      this.#state,
+      this.#memory,
+      this.#owner,
+      h("span", "bar", this.#bar),
+    );
+    this.element = h(
+      "details",
+      { class: "process", "data-stream": stream, ontoggle: () => this.#readLog() },
+      summary,
+      this.#facts,
+      this.#error,
+      this.#log,
+      buttons,
+    );
+  }
+
+  /** @param {Process} process @param {number} mostBytes */
+  draw({ state, memory_bytes, session, workspace, pid, tools, error }, mostBytes) {
+    setText(this.#state, state);
+    this.#state.dataset.state = state;
+    setText(this.#memory, memory_bytes ? size(memory_bytes) : "");
+    setText(
+      this.#owner,
+      session ? titleOf(session) : workspace ? `shared in ${folderName(workspace)}` : "no session has it",
+    );
+    setText(this.#facts, [pid && `pid ${pid}`, tools && counted(tools, "tool"), workspace].filter(Boolean).join(" · "));
+    setText(this.#error, error ?? "");
+    this.#bar.style.width = `${(100 * (memory_bytes ?? 0)) / mostBytes}%`;
+    this.#readLog();
+    return this.element;
+  }
+
+  async #readLog() {
+    if (!this.element.open) return;
+    const text = this.stream.includes("/") ? await logOf(this.stream).catch(messageOf) : "";
+    const isAtEnd = this.#log.scrollHeight - this.#log.scrollTop - this.#log.clientHeight < 8;
+    setText(this.#log, text || "Nothing is logged.");
+    if (isAtEnd) this.#log.scrollTop = this.#log.scrollHeight;
+  }
+}
+
+export class Processes {
+  #total = h("small");
+  #problem = h("p", "problem");
+  #groups = ["Kernels", "Servers"].map((name) => ({
+    name,
+    list: h("div"),
+    none: h(
+      "p",
+      "hint",
+      name === "Kernels" ? "None runs. A session's first cell starts one." : "None runs. Add one with relume mcp add.",
+    ),
+  }));
+  /** @type {Keyed<Row>} */
+  #rows = new Keyed();
+
+  /** @param {() => void} close */
+  constructor(close) {
+    const body = h(
+      "div",
+      "processes-body",
+      this.#problem,
+      ...this.#groups.flatMap(({ name, list }) => [h("h3", {}, name), list]),
+    );
+    const header = h("header", {}, h("h2", {}, "Processes"), this.#total, iconButton("close", "Close", close));
+    this.element = h(
+      "aside",
+      { class: "processes", "aria-label": "Processes", tabindex: -1, hidden: true },
+      header,
+      body,
+    );
+    setInterval(() => document.hidden || this.refresh(), POLL_MS);
+  }
+
+  refresh = oneAtATime(async () => {
+    if (this.element.hidden || feed.state !== "live") return;
+    try {
+      const [running, servers] = await Promise.all([get("/processes"), get("/servers")]);
+      /** @type {Process[]} */
+      const unused = servers.items.filter((/** @type {{id?: string}} */ { id }) => !id);
+      this.#draw([...running.items, ...unused.map(({ name, state, error }) => ({ stream: "", name, state, error }))]);
+      setText(this.#problem, "");
+    } catch (error) {
+      setText(this.#problem, messageOf(error));
+    }
+  });
+
+  /** @param {Process[]} all */
+  #draw(all) {
+    const bytes = all.map((process) => process.memory_bytes ?? 0);
+    const most = Math.max(1, ...bytes);
+    setText(this.#total, `${size(bytes.reduce((sum, own) => sum + own, 0))} in all`);
+    this.#rows.beginPass();
+    for (const { name, list, none } of this.#groups) {
+      const own = all.filter(({ stream }) => stream.startsWith("kernel/") === (name === "Kernels"));
+      const rows = own.map((process) =>
+        this.#rows.get(process.stream || process.name, () => new Row(process)).draw(process, most),
+      );
+      arrange(list, rows.length ? rows : [none]);
+    }
+  }
+}

@@ -1,0 +1,159 @@
+// The views, and the list of sessions with its search.
+
+/** @import { Session } from "./state/types.js" */
+import { newSession } from "./chat/actions.js";
+import { go, route, routed, summoned } from "./state/route.js";
+import {
+  hasOlderSessions,
+  loadOlderSessions,
+  needsUser,
+  STATE_NAMES,
+  sessionChanged,
+  sessions,
+} from "./state/sessions.js";
+import { oneAtATime } from "./state/signal.js";
+import { attempt } from "./ui/dialogs.js";
+import { arrange, button, h, icon, iconButton, Keyed, setText } from "./ui/dom.js";
+import { showKeys } from "./ui/help.js";
+import { ago, folderName } from "./ui/text.js";
+import { toggleTheme } from "./ui/theme.js";
+
+const ROWS = 100;
+
+/** @param {string} id */
+function rowOf(id) {
+  const [title, where, age, kin] = [h("span", "clipped"), h("small", "clipped"), h("time"), sessions.get(id)];
+  const mark = kin?.parent ? icon("agent") : kin?.fork && icon("fork");
+  const onclick = () => (route().view === "journal" ? go({ view: "journal", session: id }) : summoned.tell({ id }));
+  const element = h(
+    "button",
+    { type: "button", class: "row", "data-id": id, onclick },
+    h("i", "lamp"),
+    h("span", "row-title", mark, title),
+    age,
+    where,
+  );
+  const draw = (/** @type {Session} */ session, /** @type {boolean} */ isCurrent) => {
+    setText(title, session.title || "New session");
+    setText(
+      where,
+      [session.state !== "idle" && STATE_NAMES[session.state], folderName(session.workspace), id]
+        .filter(Boolean)
+        .join(" · "),
+    );
+    setText(age, ago(session.updated));
+    element.dataset.state = session.state;
+    element.ariaCurrent = String(isCurrent);
+    return element;
+  };
+  return { draw };
+}
+
+export class Sidebar {
+  search = h("input", { type: "search", placeholder: "Find a session", "aria-label": "Find a session" });
+  #list = h("div", { class: "rows", role: "group", "aria-label": "Sessions" });
+  #note = h("p", "hint");
+  #more = button("Show more", () => this.#showMore(), "quiet");
+  /** @type {Keyed<ReturnType<typeof rowOf>>} */
+  #rows = new Keyed();
+  #limit = ROWS;
+  redraw = oneAtATime(async () => this.#draw(), 150);
+
+  /** @param {{toggleProcesses: () => void, current: () => string}} app */
+  constructor(app) {
+    this.app = app;
+    const tab = (
+      /** @type {"board" | "journal" | "processes"} */ name,
+      /** @type {string} */ label,
+      /** @type {() => void} */ onclick,
+    ) => h("button", { type: "button", onclick, "aria-label": label }, icon(name), label, h("kbd", {}, name[0]));
+    this.tabs = {
+      board: tab("board", "Board", () => go({})),
+      journal: tab("journal", "Journal", () => go({ view: "journal" })),
+      processes: tab("processes", "Processes", app.toggleProcesses),
+    };
+    this.element = h(
+      "aside",
+      { class: "sidebar", "aria-label": "Sessions and views", onkeydown: (event) => this.#pressed(event) },
+      h(
+        "header",
+        {},
+        h("img", { src: "/web/icon.svg", alt: "" }),
+        h("b", {}, "relume"),
+        iconButton("plus", "New session", newSession, "new"),
+      ),
+      h("nav", { "aria-label": "Views" }, ...Object.values(this.tabs)),
+      h("div", "finder", icon("search"), this.search),
+      this.#list,
+      h(
+        "footer",
+        {},
+        h(
+          "span",
+          "link-state",
+          h("i", "lamp"),
+          h("span", "when-live", "Connected"),
+          h("span", "when-down", "Not connected"),
+        ),
+        iconButton("theme", "Light or dark", toggleTheme),
+        iconButton("keys", "Keys", showKeys),
+      ),
+    );
+    this.search.addEventListener("input", () => {
+      this.#limit = ROWS;
+      this.#draw();
+      this.#searchOlder();
+    });
+    sessionChanged.on(() => void queueMicrotask(this.redraw));
+    routed.on(this.redraw);
+    setInterval(this.redraw, 30_000);
+  }
+
+  /** The daemon has no search, so one reads the rest of the list. */
+  #searchOlder = oneAtATime(async () => {
+    while (this.search.value && hasOlderSessions() && (await attempt(loadOlderSessions))) this.redraw();
+  });
+
+  async #showMore() {
+    this.#limit += ROWS;
+    if (sessions.size < this.#limit && hasOlderSessions()) await attempt(loadOlderSessions);
+    this.redraw();
+  }
+
+  /** @param {KeyboardEvent} event */
+  #pressed(event) {
+    const stops = [this.search, ...this.#list.querySelectorAll("button")];
+    const index = stops.findIndex((stop) => stop.matches(":focus"));
+    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (index < 0 || !(step || (event.key === "Enter" && index === 0))) return;
+    event.preventDefault();
+    if (step) stops[index + step]?.focus();
+    else stops[1]?.click();
+  }
+
+  #draw() {
+    const words = this.search.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const fits = (/** @type {Session} */ { title, id, workspace }) =>
+      words.every((word) => `${title ?? ""} ${id} ${workspace}`.toLowerCase().includes(word));
+    const found = [...sessions.values()]
+      .filter(fits)
+      .map((session) => ({ session, time: Date.parse(session.updated) }));
+    found.sort((a, b) => Number(needsUser(b.session)) - Number(needsUser(a.session)) || b.time - a.time);
+    const current = route().session || (route().view === "board" && this.app.current());
+    this.#rows.beginPass();
+    const rows = found
+      .slice(0, this.#limit)
+      .map(({ session }) => this.#rows.get(session.id, () => rowOf(session.id)).draw(session, session.id === current));
+    const isSearching = words.length > 0 && hasOlderSessions();
+    setText(
+      this.#note,
+      isSearching ? "Searching older sessions…" : words.length ? "No session fits." : "No sessions yet.",
+    );
+    const hasMore = found.length > this.#limit || (hasOlderSessions() && !isSearching);
+    const focused = document.activeElement;
+    arrange(this.#list, [...rows, ...(hasMore ? [this.#more] : isSearching || !rows.length ? [this.#note] : [])]);
+    if (focused instanceof HTMLElement && focused !== document.activeElement) focused.focus({ preventScroll: true });
+    const waiting = [...sessions.values()].filter((session) => needsUser(session) && !session.parent).length;
+    document.title = waiting ? `(${waiting}) relume` : "relume";
+  }
+}

@@ -1,0 +1,77 @@
+// Where the panels are. The daemon keeps it, and a tab writes only what it has changed itself.
+
+import { call, get, request } from "./api.js";
+import { patiently } from "./feed.js";
+import { oneAtATime, pause } from "./signal.js";
+
+/** `isPinned` is for a place that the user chose. @typedef {{x: number, y: number, w: number, h: number, isPinned?: boolean}} Box */
+/** @typedef {{x: number, y: number, zoom: number}} View */
+
+const MOST_CLOSED = 2000;
+
+export const layout = {
+  /** @type {View | null} */
+  view: null,
+  /** @type {Map<string, Box>} */
+  panels: new Map(),
+  /** Those that the user took off the board. @type {Set<string>} */
+  closed: new Set(),
+};
+
+/** @type {Set<string>} */
+const unsaved = new Set();
+let isSaved = true;
+
+/** @param {any} value @param {string[]} names */
+const hasNumbers = (value, names) => names.every((name) => Number.isFinite(value?.[name]));
+
+/** Anything may be stored there. @param {any} stored @returns {typeof layout} */
+function parsed(stored) {
+  const panels = Object.entries(stored.panels ?? {}).filter(([, box]) => hasNumbers(box, ["x", "y", "w", "h"]));
+  return {
+    view: hasNumbers(stored.view, ["x", "y", "zoom"]) && stored.view.zoom > 0 ? stored.view : null,
+    panels: new Map(panels),
+    closed: new Set(Array.isArray(stored.closed) ? stored.closed : []),
+  };
+}
+
+/** @param {typeof layout} own */
+const written = ({ view, panels, closed }) => ({
+  view,
+  panels: Object.fromEntries(panels),
+  closed: [...closed].slice(-MOST_CLOSED),
+});
+
+export async function loadLayout() {
+  Object.assign(layout, parsed(await patiently(() => get("/layout"))));
+}
+
+/** @param {string} [id] The panel that changed, unless it was the view. */
+export function saveLayout(id) {
+  if (id) unsaved.add(id);
+  isSaved = false;
+  save();
+}
+
+const save = oneAtATime(async () => {
+  await pause(300);
+  const ids = [...unsaved];
+  unsaved.clear();
+  const write = async () => {
+    const merged = { ...parsed(await get("/layout")), view: layout.view };
+    for (const id of ids) {
+      const box = layout.panels.get(id);
+      if (box) merged.panels.set(id, box);
+      else merged.panels.delete(id);
+      merged.closed[layout.closed.has(id) ? "add" : "delete"](id);
+    }
+    await call("PUT", "/layout", written(merged));
+    isSaved = unsaved.size === 0 && merged.view === layout.view;
+  };
+  // A browser that may only read still has its own arrangement until it reloads.
+  await patiently(write).catch(() => {});
+});
+
+addEventListener("pagehide", () => {
+  if (!isSaved) request("PUT", "/layout", written(layout), { keepalive: true }).catch(() => {});
+});

@@ -1,0 +1,32 @@
+// Which view is shown. It is in the address, so Back and a reload work.
+
+import { Signal } from "./signal.js";
+
+/** `session` is the panel at full size, or the journal's subject. @typedef {{view: string, session: string}} Route */
+
+export const phone = matchMedia("(max-width: 720px)");
+/** @type {Signal} */
+export const routed = new Signal();
+/** Asks the board to show a session, and perhaps to put the caret in it. @type {Signal<{id: string, writes?: boolean}>} */
+export const summoned = new Signal();
+
+/** @returns {Route} */
+export function route() {
+  const given = new URLSearchParams(location.hash.slice(1));
+  const session = given.get("session") ?? "";
+  return {
+    view: given.get("view") === "journal" ? "journal" : "board",
+    session: /^[\w-]{1,64}$/.test(session) ? session : "",
+  };
+}
+
+/** @param {Partial<Route>} to */
+export function go({ view = "board", session = "" }, replaces = false) {
+  const parts = [view !== "board" && `view=${view}`, session && `session=${session}`].filter(Boolean);
+  const hash = parts.length ? `#${parts.join("&")}` : "";
+  if (hash !== location.hash) history[replaces ? "replaceState" : "pushState"](null, "", `/${hash}`);
+  routed.tell();
+}
+
+addEventListener("hashchange", () => routed.tell());
+phone.addEventListener("change", () => routed.tell());

@@ -1,0 +1,83 @@
+// What the daemon sends. /openapi.json has every field; these are the ones that the page reads.
+
+/**
+ * @typedef {object} Session
+ * @property {string} id
+ * @property {string} workspace
+ * @property {"idle" | "running" | "awaiting_approval" | "paused"} state
+ * @property {string | null} paused_because
+ * @property {Approval[]} approvals
+ * @property {Question[]} questions
+ * @property {string | null} plan
+ * @property {string | null} title
+ * @property {string | null} model
+ * @property {number} queued
+ * @property {{input_tokens: number, output_tokens: number}} usage
+ * @property {{tokens: number, window: number} | null} context
+ * @property {string | null} parent
+ * @property {{session: string, seq: number} | null} fork
+ * @property {string} created
+ * @property {string} updated
+ */
+
+/**
+ * @typedef {object} Item
+ * @property {number} seq
+ * @property {string} time
+ * @property {"user" | "assistant" | "tool_call" | "tool_result" | "notice"} kind
+ * @property {string} text
+ * @property {string} [input]
+ * @property {string} [reasoning]
+ * @property {number} [call]
+ * @property {string} [tool]
+ * @property {string} [arguments]
+ * @property {string} [error]
+ * @property {{id: string}[]} [images]
+ * @property {number} [rewound_to]
+ */
+
+/**
+ * @typedef {object} Process
+ * @property {string} stream
+ * @property {string} name
+ * @property {string} state
+ * @property {string | null} [session]
+ * @property {string | null} [workspace]
+ * @property {number | null} [pid]
+ * @property {number | null} [memory_bytes]
+ * @property {number | null} [tools]
+ * @property {string | null} [error]
+ */
+
+/**
+ * @typedef {object} Status
+ * @property {string | null} model
+ * @property {string | null} problem
+ * @property {string | null} effort
+ * @property {string} approval
+ * @property {boolean} is_boxed
+ * @property {{name: string, lacks_key: boolean}[]} providers
+ */
+
+/**
+ * @typedef {object} Past
+ * @property {number} seq
+ * @property {number | null} next_seq
+ * @property {number} last_seq
+ * @property {Session | null} session
+ * @property {Item[]} items
+ * @property {{stream: string, seq: number} | null} request
+ */
+
+/** @typedef {{id: string, name: string, arguments: Record<string, unknown>, rules: string[], subagent: string | null}} Approval */
+/** @typedef {{id: string, server: string, message: string, schema: any, url: string | null}} Question */
+/** @typedef {{position: number, stream: string, seq: number, time: string, type: string, data: any}} Entry */
+/** @typedef {{time: string, pid: number, follows_crash: boolean}} Start */
+/** @typedef {{files: {path: string, status: string, patch?: string | null}[], is_cut: boolean}} Diff */
+/** @typedef {{id: string, description: string, argument_hint?: string | null}} Command */
+/**
+ * @template T
+ * @typedef {{items: T[], next: string | null}} Page
+ */
+
+export {};

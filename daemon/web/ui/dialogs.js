@@ -1,0 +1,102 @@
+// Dialogs, menus and toasts.
+
+/** @import { Child } from "./dom.js" */
+import { messageOf } from "../state/api.js";
+import { button, h, iconButton } from "./dom.js";
+
+const TOAST_MS = 6000;
+
+export const toasts = h("div", { class: "toasts", role: "status" });
+
+/** @param {string} text */
+export function toast(text, kind = "") {
+  const element = h("div", `toast ${kind}`, text);
+  toasts.append(element);
+  setTimeout(() => element.remove(), TOAST_MS);
+}
+
+/** Does what the user asked, and says why if it fails. @param {() => unknown} act */
+export async function attempt(act) {
+  try {
+    await act();
+    return true;
+  } catch (error) {
+    toast(messageOf(error), "failed");
+    return false;
+  }
+}
+
+/** @param {string} text */
+export const copy = (text) => attempt(() => navigator.clipboard.writeText(text).then(() => toast("Copied")));
+
+/** @param {string} title @param {Child[]} content */
+export function dialog(title, content, kind = "") {
+  const element = h("dialog", { class: kind, "aria-label": title });
+  element.addEventListener("close", () => element.remove());
+  element.append(
+    h("h2", {}, title),
+    h("div", "dialog-body", ...content),
+    iconButton("close", "Close", () => element.close()),
+  );
+  document.body.append(element);
+  element.showModal();
+  return element;
+}
+
+/**
+ * It stays open, with the reason, if `submit` fails. A function that `submit` gives runs once focus is free again.
+ * @param {{title: string, action: string, isDangerous?: boolean, submit: () => Promise<unknown>}} terms
+ * @param {Child[]} content
+ */
+export function formDialog({ title, action, isDangerous, submit }, ...content) {
+  const problem = h("p", { class: "problem", role: "alert" });
+  const confirm = h("button", `button ${isDangerous ? "danger" : "primary"}`, action);
+  const onsubmit = async (/** @type {Event} */ event) => {
+    event.preventDefault();
+    confirm.disabled = true;
+    try {
+      const then = await submit();
+      element.close();
+      if (typeof then === "function") then();
+    } catch (error) {
+      problem.textContent = messageOf(error);
+    }
+    confirm.disabled = false;
+  };
+  const buttons = h(
+    "div",
+    "buttons",
+    button("Cancel", () => element.close()),
+    confirm,
+  );
+  const element = dialog(title, [h("form", { onsubmit }, ...content, problem, buttons)]);
+  return element;
+}
+
+/** @param {HTMLElement} anchor @param {[label: string, act: () => unknown, kind?: string][]} entries */
+export function menu(anchor, entries) {
+  const items = entries.map(([label, act, kind]) => {
+    const onclick = () => {
+      element.hidePopover();
+      attempt(act);
+    };
+    return h("button", { type: "button", role: "menuitem", class: kind, onclick }, label);
+  });
+  const onkeydown = (/** @type {KeyboardEvent} */ event) => {
+    event.stopPropagation();
+    if (event.key === "Tab") element.hidePopover();
+    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (!step) return;
+    event.preventDefault();
+    items.at((items.findIndex((item) => item.matches(":focus")) + step) % items.length)?.focus();
+  };
+
+  const element = h("div", { class: "menu", role: "menu", popover: "auto", onkeydown }, ...items);
+  element.addEventListener("toggle", (event) => event.newState === "closed" && element.remove());
+  document.body.append(element);
+  element.showPopover();
+  const { right, bottom } = anchor.getBoundingClientRect();
+  element.style.left = `${Math.max(8, right - element.offsetWidth)}px`;
+  element.style.top = `${Math.min(bottom + 4, innerHeight - element.offsetHeight - 8)}px`;
+  items[0].focus();
+}

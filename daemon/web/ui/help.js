@@ -1,0 +1,57 @@
+// The list of keys.
+
+import { dialog } from "./dialogs.js";
+import { h } from "./dom.js";
+
+const KEYS = {
+  Anywhere: [
+    ["n", "New session"],
+    ["/", "Find a session"],
+    ["w", "Next that waits for you"],
+    ["b", "Board"],
+    ["j", "Journal"],
+    ["p", "Processes"],
+    ["t", "Light or dark"],
+    ["Esc", "Step out"],
+    ["?", "These keys"],
+  ],
+  Board: [
+    ["[ ]", "Previous, next panel"],
+    ["Enter", "Write in the panel"],
+    ["f", "Full size, and back"],
+    ["x", "Take off the board"],
+    ["← ↑ ↓ →", "Pan"],
+    ["Shift+→", "Move the panel"],
+    ["+ -", "Zoom, as Ctrl+wheel does"],
+    ["0", "Fit all"],
+    ["1", "Zoom to 100%"],
+  ],
+  Writing: [
+    ["Enter", "Send, or steer a turn"],
+    ["Alt+Enter", "Send after this turn"],
+    ["Shift+Enter", "New line"],
+    ["Ctrl+.", "Interrupt"],
+    [">>> !", "Python, shell"],
+    ["/ @", "Command, path"],
+  ],
+  Approval: [
+    ["y", "Allow"],
+    ["a", "Always, in this session"],
+    ["r", "Remember as a rule"],
+    ["d", "Deny, with a reason"],
+  ],
+};
+
+export function showKeys() {
+  const row = (/** @type {string[]} */ [keys, what]) => [
+    h("dt", {}, ...keys.split(" ").map((key) => h("kbd", {}, key))),
+    h("dd", {}, what),
+  ];
+  dialog(
+    "Keys",
+    Object.entries(KEYS).map(([title, rows]) =>
+      h("section", {}, h("h3", {}, title), h("dl", {}, ...rows.flatMap(row))),
+    ),
+    "keys",
+  );
+}

@@ -1,0 +1,69 @@
+// The journal inspector.
+
+import assert from "node:assert/strict";
+import { panelOf } from "./canvas-browser.js";
+import { becomes, exchange, messages, press, scene, shows } from "./canvas-scene.js";
+
+scene("the journal marks restarts, filters, follows, and has the exact request", {}, async (world, open) => {
+  const first = await exchange(world, "main", "Before ü", "Yes.");
+  await world.kill();
+  await world.start();
+  await world.cell("main", "6 * 7");
+  const { page } = await open();
+  await press(page, "Journal");
+  await page.locator('.lane[data-stream="kernel/main"]').waitFor();
+  await shows(page.locator(".restart-mark"), ["crash"]);
+  await shows(page.locator(".event:has(+ .restart) b, .restart b, .restart + .event b"), [
+    "turn_ended",
+    "Restarted after a crash",
+    "input_accepted",
+  ]);
+
+  await page.getByLabel("Streams").fill("kernel/");
+  await shows(page.locator(".lane button"), ["kernel/main"]);
+  await page.getByLabel("Streams").fill("");
+  await page.getByLabel("Types").fill("user_said, replied");
+  await shows(page.locator(".event .gist"), ["Before ü", "Yes."]);
+  const second = await exchange(world, "main", "After", "No.");
+  await shows(page.locator(".event .gist"), ["Before ü", "Yes.", "After", "No."]);
+  await page.getByLabel("Text", { exact: true }).fill("after");
+  await shows(page.locator(".event .gist"), ["After"]);
+  await page.locator(".event").click();
+  assert.equal(JSON.parse(await page.locator(".event-data .code").textContent()).text, "After");
+
+  await page.getByLabel("Text", { exact: true }).fill("");
+  await page.getByLabel("Types").fill("request_recorded");
+  await shows(page.locator(".event b"), ["request_recorded", "request_recorded"]);
+  await page.locator(".event").first().click();
+  await page.getByRole("tab", { name: "Request" }).click();
+  await shows(page.locator(".sent > summary b"), ["tools", "system", "user"]);
+  await press(page, "Raw");
+  assert.equal(await page.locator(".raw").textContent(), first.text);
+  await page.locator(".event").last().click();
+  await becomes(() => page.locator(".raw").textContent(), second.text);
+});
+
+scene("the slider shows a fork at any point, and forks there", {}, async (world, open) => {
+  const first = await exchange(world, "main", "One", "First.");
+  await world.api("PUT", "/sessions/copy", { fork: { session: "main" } });
+  await exchange(world, "copy", "Two", "Second.");
+  const { page } = await open();
+  await press(panelOf(page, "copy"), "Inspect the journal");
+  const [past, slider] = [page.locator(".past"), page.getByRole("slider")];
+  await shows(messages(past), ["One", "First.", "Two", "Second."]);
+  await page.locator('.event[data-type="user_said"]').click();
+  await shows(messages(past), ["One", "First.", "Two"]);
+  await slider.fill("0");
+  await shows(messages(past), []);
+  await slider.press("ArrowRight");
+  await slider.press("ArrowRight");
+  await shows(messages(past), ["One", "First."]);
+  await page.getByRole("tab", { name: "Request" }).click();
+  await press(page, "Raw");
+  assert.equal(await page.locator(".raw").textContent(), first.text);
+  await page.getByRole("tab", { name: "Session" }).click();
+  await press(page, "Fork here");
+  await shows(messages(page.locator(".panel:focus-within")), ["One", "First."]);
+  const [made] = (await world.api("GET", "/sessions")).items;
+  assert.deepEqual(made.fork, { session: "copy", seq: (await world.history("main")).at(-1).seq });
+});

@@ -1,0 +1,81 @@
+// Signing in, and text that must stay text.
+
+import assert from "node:assert/strict";
+import { linkOf, newPage, panelOf, send, visit } from "./canvas-browser.js";
+import { browser, exchange, press, scene, shows } from "./canvas-scene.js";
+
+scene("a link works once, and the cookie alone only reads", {}, async (world) => {
+  const link = await linkOf(world);
+  const [first, second] = [await newPage(browser, world), await newPage(browser, world)];
+  await second.goto(world.daemon.url);
+  await second.getByRole("heading", { name: "This browser is not signed in" }).waitFor();
+  await first.goto(link);
+  await panelOf(first, "main").waitFor();
+  assert.equal(first.url(), `${world.daemon.url}/`);
+  const [cookie] = await first.context().cookies();
+  assert.deepEqual([cookie.httpOnly, cookie.sameSite], [true, "Strict"]);
+  await second.goto(link);
+  await second.getByRole("heading", { name: "That link is spent" }).waitFor();
+  assert.equal(await second.locator(".panel").count(), 0);
+
+  await first.evaluate(() => localStorage.clear());
+  await first.reload();
+  await send(panelOf(first, "main"), ">>> 1");
+  await first.locator(".letter", { hasText: "This browser may only read" }).waitFor();
+  assert.deepEqual(await world.history("main"), []);
+  assert.deepEqual([...first.faults, ...second.faults], []);
+});
+
+scene("hostile titles, Markdown and output stay text", {}, async (world, open) => {
+  const markup = '<img src=x onerror="window.pwned=1"><script>window.pwned=1</script>';
+  const elsewhere = `${world.model.url}/elsewhere`;
+  const { page, panel } = await open();
+  await exchange(world, "main", markup, `${markup}\n\n[a](javascript:window.pwned=1) ![b](${elsewhere}) **bold**`);
+  await world.cell(
+    "main",
+    `print(${JSON.stringify(markup)}); print("\\x1b[31mred\\x1b[0m\\x1b]0;title\\x07"); print("10%\\r99%")`,
+  );
+  await shows(panel.locator(".prose strong"), ["bold"]);
+  await shows(panel.locator(".output"), [`${markup}\nred\n99%`]);
+  assert.match(await panel.locator("h2").textContent(), /^<img src=x/);
+  assert.ok((await panel.locator(".prose").textContent()).includes(markup));
+  const links = await panel.locator("a").evaluateAll((all) => all.map(({ href, target, rel }) => [href, target, rel]));
+  assert.deepEqual(links, [[elsewhere, "_blank", "noopener noreferrer"]]);
+  assert.equal(await page.locator(".panel :is(img, script), .rows :is(img, script)").count(), 0);
+
+  await visit(page, "view=journal&session=main");
+  await page.locator('.event[data-type="replied"]').click();
+  for (const tab of ["Event", "Request", "Session"]) {
+    await page.getByRole("tab", { name: tab }).click();
+    await page
+      .getByRole("tabpanel", { name: tab })
+      .locator({ Event: ".event-data", Request: ".request", Session: ".past" }[tab], { hasText: "<script>" })
+      .waitFor();
+    assert.equal(await page.locator(".inspector :is(img, script)").count(), 0);
+  }
+  assert.equal(await page.evaluate(() => window.pwned), undefined);
+});
+
+scene("an approval shows every argument, and can be denied, remembered or always given", {}, async (world, open) => {
+  const { panel } = await open();
+  await send(panel, "Go");
+  (await world.model.next()).call("shell", { command: "echo \u202eok\r\u001b[2K\u200b", timeout_ms: 5000 });
+  await shows(panel.locator(".approval dt"), ["command", "timeout_ms"]);
+  await shows(panel.locator(".approval pre"), ["echo U+202EokU+000DU+001B[2KU+200B", "5000"]);
+  await press(panel, "Deny…");
+  await panel.getByLabel("Reason").fill("It hides something");
+  await press(panel, "Deny");
+  const denied = await world.model.next();
+  assert.match(denied.lastResult, /It hides something/);
+
+  denied.call("shell", { command: "uname -s" });
+  await shows(panel.locator(".approval pre"), ["uname -s"]);
+  const { rules } = (await world.api("GET", "/sessions/main")).approvals[0];
+  await press(panel, "Remember");
+  (await world.model.next()).call("python", { code: "1" });
+  assert.deepEqual((await world.api("GET", "/rules")).allow, rules);
+  await shows(panel.locator(".approval pre"), ["1"]);
+  await press(panel, "Always");
+  (await world.model.next()).call("python", { code: "6 * 7" });
+  assert.match((await world.model.next()).lastResult, /42/);
+});

@@ -1,0 +1,7 @@
+// The canvas, in headless Chromium against the real daemon. The parts share one browser.
+
+import "./canvas-crashes.js";
+import "./canvas-safety.js";
+import "./canvas-chat.js";
+import "./canvas-board.js";
+import "./canvas-inspector.js";
