@@ -11,17 +11,35 @@ use crate::commands::mcp::McpCommand;
 use crate::commands::schedules::ScheduleCommand;
 use crate::commands::toolbox::ToolboxArgs;
 use crate::config::rules::RuleChange;
+use crate::tui::OpenArgs;
 
 /// A coding agent that finishes its turn after kill -9.
 #[derive(Parser)]
-#[command(name = "relume", version, after_help = "New here? `relume demo` needs no key and no network.")]
+#[command(name = "relume", version, args_conflicts_with_subcommands = true)]
+#[command(
+    after_help = "With no command, it opens a new session in the terminal. New here? `relume demo` needs no key and no network."
+)]
 pub struct Args {
     #[command(subcommand)]
-    pub command: Command,
+    pub command: Option<Command>,
+    /// Open this folder's last conversation
+    #[arg(long = "continue", short)]
+    pub continues: bool,
+    #[command(flatten)]
+    pub open: OpenArgs,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Open a session in the terminal
+    Attach {
+        /// [default: this folder's last conversation]
+        id: Option<String>,
+        #[command(flatten)]
+        open: OpenArgs,
+    },
+    /// Speak the Agent Client Protocol on stdio, for an editor
+    Acp,
     /// Give the agent a task, and print its answer
     Run(RunArgs),
     /// Open the canvas in a browser

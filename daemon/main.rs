@@ -1,5 +1,6 @@
 //! The `relume` binary: the daemon, its command-line client, and the keeper.
 
+mod acp;
 mod args;
 mod client;
 mod commands;
@@ -10,6 +11,7 @@ mod markup;
 mod plugins;
 mod server;
 mod terminal;
+mod tui;
 
 use std::process::ExitCode;
 
@@ -23,31 +25,39 @@ use crate::commands::{
 };
 use crate::home::Home;
 use crate::server::InputBody;
+use crate::tui::Wanted;
 
 fn main() -> ExitCode {
     relume_actors::run_keeper_if_asked();
     // Or the daemon and its kernels would keep a caller's descriptors, such as the lock of `flock relume ...`.
     close_fds::set_fds_cloexec_threadsafe(3, &[]);
-    match run(Args::parse().command) {
+    match run(Args::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => exit::report(&error),
     }
 }
 
-fn run(command: Command) -> anyhow::Result<()> {
-    let mut runtime = match command {
-        Command::Daemon(DaemonCommand::Run { .. }) => server::runtime(),
+fn run(args: Args) -> anyhow::Result<()> {
+    let mut runtime = match args.command {
+        Some(Command::Daemon(DaemonCommand::Run { .. })) => server::runtime(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     let runtime = runtime.enable_all().build()?;
-    let outcome = runtime.block_on(dispatch(command));
+    let outcome = runtime.block_on(dispatch(args));
     runtime.shutdown_background();
     outcome
 }
 
-async fn dispatch(command: Command) -> anyhow::Result<()> {
+async fn dispatch(Args { command, continues, open }: Args) -> anyhow::Result<()> {
     let client = || Client::new(Home::locate()?);
+    let Some(command) = command else {
+        return tui::attach(&client()?, if continues { Wanted::Last } else { Wanted::New }, open).await;
+    };
     match command {
+        Command::Attach { id, open } => {
+            tui::attach(&client()?, id.map_or(Wanted::Last, Wanted::Named), open).await
+        }
+        Command::Acp => acp::serve(&client()?).await,
         Command::Run(args) => turn::run(&client()?, args).await,
         Command::Web { no_open } => web::web(&client()?, no_open).await,
         Command::Exec(args) => turn::exec(&client()?, args).await,

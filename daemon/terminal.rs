@@ -138,12 +138,14 @@ pub fn plain(text: &str) -> String {
     text.split('\n').map(line).collect::<Vec<_>>().join("\n")
 }
 
+pub fn has_colour() -> bool {
+    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
 fn styled(style: Style, text: &str, is_terminal: bool) -> String {
-    let unset = |name| std::env::var_os(name).is_none_or(|value| value.is_empty());
-    let has_colour =
-        is_terminal && unset("NO_COLOR") && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let code = match style {
-        _ if !has_colour => return plain(text),
+        _ if !is_terminal || !has_colour() => return plain(text),
         Style::Plain => return plain(text),
         Style::Faint => "2",
         Style::Strong => "1",

@@ -1,9 +1,10 @@
 //! What a session's subscribers are told as it happens. None of it is stored.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::broadcast;
+use tokio::sync::broadcast::error::RecvError;
 
 use crate::model::Chunk;
 
@@ -38,29 +39,61 @@ struct Channels {
     by_session: HashMap<String, broadcast::Sender<Signal>>,
     /// Every session's deltas, each with its session.
     all: Option<broadcast::Sender<(String, Signal)>>,
+    forming: HashMap<String, Forming>,
+}
+
+/// The reply that is under way, for a subscriber who comes in the middle of it.
+#[derive(Default)]
+struct Forming {
+    since: u64,
+    reasoning: String,
+    text: String,
+}
+
+pub struct Signals<T> {
+    missed: VecDeque<T>,
+    later: broadcast::Receiver<T>,
 }
 
 impl Live {
-    pub fn subscribe(&self, session: &str) -> broadcast::Receiver<Signal> {
-        let channels = &mut self.channels().by_session;
-        channels.retain(|_, channel| channel.receiver_count() > 0);
-        channels
-            .entry(session.to_owned())
-            .or_insert_with(|| broadcast::Sender::new(BACKLOG_SIGNALS))
-            .subscribe()
+    pub fn subscribe(&self, session: &str) -> Signals<Signal> {
+        let Channels { by_session, forming, .. } = &mut *self.channels();
+        by_session.retain(|_, channel| channel.receiver_count() > 0);
+        let channel =
+            by_session.entry(session.to_owned()).or_insert_with(|| broadcast::Sender::new(BACKLOG_SIGNALS));
+        Signals {
+            missed: forming.get(session).into_iter().flat_map(Forming::signals).collect(),
+            later: channel.subscribe(),
+        }
     }
 
-    pub fn subscribe_to_all(&self) -> broadcast::Receiver<(String, Signal)> {
-        self.channels().all.get_or_insert_with(|| broadcast::Sender::new(4 * BACKLOG_SIGNALS)).subscribe()
+    pub fn subscribe_to_all(&self) -> Signals<(String, Signal)> {
+        let Channels { all, forming, .. } = &mut *self.channels();
+        let missed = forming
+            .iter()
+            .flat_map(|(session, reply)| reply.signals().map(|signal| (session.clone(), signal)));
+        let later = all.get_or_insert_with(|| broadcast::Sender::new(4 * BACKLOG_SIGNALS)).subscribe();
+        Signals { missed: missed.collect(), later }
     }
 
     pub fn publish(&self, session: &str, signal: Signal) {
         let mut channels = self.channels();
+        if let Signal::Chunk { since, chunk } = &signal {
+            channels.forming.entry(session.to_owned()).or_default().add(*since, chunk);
+        }
         if !matches!(signal, Signal::Appended { .. }) {
             channels.all.take_if(|all| all.send((session.to_owned(), signal.clone())).is_err());
         }
         if let Some(channel) = channels.by_session.get(session) {
             let _ = channel.send(signal);
+        }
+    }
+
+    /// Call it before the reply's item is appended.
+    pub fn end_reply(&self, session: &str, is_kept: bool) {
+        self.channels().forming.remove(session);
+        if !is_kept {
+            self.publish(session, Signal::Discard);
         }
     }
 
@@ -71,5 +104,32 @@ impl Live {
 
     fn channels(&self) -> MutexGuard<'_, Channels> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Forming {
+    fn add(&mut self, since: u64, chunk: &Chunk) {
+        if self.since != since {
+            *self = Self { since, ..Self::default() };
+        }
+        match chunk {
+            Chunk::Reasoning(more) => self.reasoning += more,
+            Chunk::Text(more) => self.text += more,
+        }
+    }
+
+    fn signals(&self) -> impl Iterator<Item = Signal> {
+        let whole = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+        let chunks = [whole(&self.reasoning).map(Chunk::Reasoning), whole(&self.text).map(Chunk::Text)];
+        chunks.into_iter().flatten().map(|chunk| Signal::Chunk { since: self.since, chunk })
+    }
+}
+
+impl<T: Clone> Signals<T> {
+    pub async fn recv(&mut self) -> Result<T, RecvError> {
+        match self.missed.pop_front() {
+            Some(signal) => Ok(signal),
+            None => self.later.recv().await,
+        }
     }
 }

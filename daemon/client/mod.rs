@@ -2,9 +2,10 @@
 
 mod launch;
 mod updates;
+mod waits;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
@@ -13,6 +14,8 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::updates::Heard;
+pub use self::waits::{Wait, put_to_user};
 use crate::home::{Address, Home, Presence};
 use crate::server::Problem;
 use crate::terminal::{self, Style};
@@ -30,8 +33,9 @@ pub struct Client {
     http: reqwest::Client,
     /// The daemon that answered last.
     answered_by: Cell<Option<u32>>,
-    /// The session that has this process's environment, which every new daemon must be given again.
-    attached: RefCell<Option<String>>,
+    /// The sessions that have this process's environment, which every new daemon must be given again.
+    attached: RefCell<BTreeSet<String>>,
+    is_quiet: Cell<bool>,
     told_of_storage: Cell<bool>,
     /// Held while looking for the daemon, so that two waiting requests do not both start one.
     finding: tokio::sync::Mutex<()>,
@@ -63,6 +67,7 @@ impl Client {
             http,
             answered_by: Cell::default(),
             attached: RefCell::default(),
+            is_quiet: Cell::default(),
             told_of_storage: Cell::default(),
             finding: Default::default(),
         })
@@ -88,20 +93,37 @@ impl Client {
         path: &str,
         complete: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> anyhow::Result<T> {
+        let bytes = self.bytes(method, path, complete).await?;
+        let json = if bytes.is_empty() { b"null".as_slice() } else { &bytes };
+        serde_json::from_slice(json).context("the daemon is of another version; run `relume daemon restart`")
+    }
+
+    pub async fn bytes(
+        &self,
+        method: Method,
+        path: &str,
+        complete: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> anyhow::Result<Vec<u8>> {
         loop {
             if let Ok(bytes) = self.respond(method.clone(), path, &complete).await?.bytes().await {
-                let json = if bytes.is_empty() { b"null".as_slice() } else { &bytes };
-                return serde_json::from_slice(json)
-                    .context("the daemon is of another version; run `relume daemon restart`");
+                return Ok(bytes.into());
             }
         }
+    }
+
+    /// `change` has the fields that are to change, whatever they are now.
+    pub async fn configure(&self, session: &str, change: &impl Serialize) -> anyhow::Result<()> {
+        let path = format!("{}/configuration", session_path(session)?);
+        self.bytes(Method::PATCH, &path, |request| request.header("if-match", "*").json(change))
+            .await
+            .map(drop)
     }
 
     /// Gives `session` this process's environment, now and after each restart of the daemon.
     pub async fn attach(&self, session: &str) -> anyhow::Result<()> {
         self.send::<()>(Method::PUT, &format!("{}/environment", session_path(session)?), &variables())
             .await?;
-        self.attached.replace(Some(session.to_owned()));
+        self.attached.borrow_mut().insert(session.to_owned());
         Ok(())
     }
 
@@ -137,10 +159,10 @@ impl Client {
                 Err(error)
                     if Refusal::has_code(&error, "storage")
                         && method == Method::GET
-                        && self.attached.borrow().is_some() =>
+                        && !self.attached.borrow().is_empty() =>
                 {
                     if !self.told_of_storage.replace(true) {
-                        terminal::note(Style::Warning, &format!("Waiting, since {error}"));
+                        self.warn(&format!("Waiting, since {error}"));
                     }
                     silent_since = None;
                     tokio::time::sleep(LOOK_FOR_ROOM_EVERY).await;
@@ -157,12 +179,19 @@ impl Client {
 
     /// Gives a daemon that is new to this client what the last one had in memory. False if it died meanwhile.
     async fn greet(&self, address: &Address) -> anyhow::Result<bool> {
-        let attached = self.attached.borrow().clone().filter(|_| self.answered_by.get() != Some(address.pid));
-        if let Some(session) = attached {
+        if self.answered_by.get() == Some(address.pid) {
+            return Ok(true);
+        }
+        let attached = self.attached.borrow().clone();
+        for session in attached {
             let request =
                 self.request(address, Method::PUT, &format!("{}/environment", session_path(&session)?));
-            if checked(request.json(&variables())).await?.is_none() {
-                return Ok(false);
+            match checked(request.json(&variables())).await {
+                Err(error) if Refusal::has_code(&error, "not_found") => {
+                    _ = self.attached.borrow_mut().remove(&session)
+                }
+                Ok(None) => return Ok(false),
+                answered => _ = answered?,
             }
         }
         self.answered_by.set(Some(address.pid));
@@ -190,10 +219,7 @@ impl Client {
                 }
                 Presence::Down => {
                     if is_waiting && *starts == 0 {
-                        terminal::note(
-                            Style::Warning,
-                            "The daemon died. Starting it again; nothing is lost.",
-                        );
+                        self.warn("The daemon died. Starting it again; nothing is lost.");
                     }
                     *starts += 1;
                     launch::start_daemon(&self.home).await?;
@@ -206,6 +232,17 @@ impl Client {
 
     fn request(&self, address: &Address, method: Method, path: &str) -> RequestBuilder {
         self.http.request(method, format!("{}{path}", address.url)).bearer_auth(&address.token)
+    }
+
+    /// For a caller that has the terminal to itself.
+    pub fn keep_quiet(&self) {
+        self.is_quiet.set(true);
+    }
+
+    fn warn(&self, text: &str) {
+        if !self.is_quiet.get() {
+            terminal::note(Style::Warning, text);
+        }
     }
 
     pub fn log_path(&self) -> String {

@@ -1,19 +1,27 @@
 use futures::{FutureExt, Stream, StreamExt};
-use relume_actors::Update;
+use relume_actors::{SessionInfo, Update};
 use reqwest::Method;
 use serde::Deserialize;
 use sse_stream::{Sse, SseByteStream};
 
 use super::{CHECK_EVERY, Client, session_path};
 
+pub enum Heard {
+    Update(Update),
+    State(Box<SessionInfo>),
+    /// The connection broke, and another is being made.
+    Lost,
+}
+
 impl Client {
-    /// Subscribes to a session. The stream goes on across restarts, with a `Discard` at each, and never ends.
-    pub async fn updates(
+    /// Subscribes to a session. The stream goes on across restarts, and never ends.
+    pub async fn events(
         &self,
         session: &str,
         after_seq: u64,
-    ) -> anyhow::Result<impl Stream<Item = anyhow::Result<Update>> + use<'_>> {
-        let path = format!("{}/events", session_path(session)?);
+        with_state: bool,
+    ) -> anyhow::Result<impl Stream<Item = anyhow::Result<Heard>> + use<'_>> {
+        let path = format!("{}/events?state={with_state}", session_path(session)?);
         let connect = async move |after_seq: u64| {
             let response = self
                 .respond(Method::GET, &path, |request| request.header("last-event-id", after_seq))
@@ -27,12 +35,13 @@ impl Client {
                 None => tokio::time::sleep(CHECK_EVERY).then(|()| connect(after_seq)).await?,
             };
             while let Some(Ok(event)) = events.next().await {
-                if let Some(update) = update_of(&event) {
-                    let after_seq = if let Update::Item(item) = &update { item.seq } else { after_seq };
-                    return Ok(Some((update, (Some(events), after_seq, connect))));
+                if let Some(heard) = heard_in(&event) {
+                    let after_seq =
+                        if let Heard::Update(Update::Item(item)) = &heard { item.seq } else { after_seq };
+                    return Ok(Some((heard, (Some(events), after_seq, connect))));
                 }
             }
-            Ok(Some((Update::Discard, (None, after_seq, connect))))
+            Ok(Some((Heard::Lost, (None, after_seq, connect))))
         }))
     }
 }
@@ -45,15 +54,17 @@ struct Delta {
 }
 
 /// Events that a newer daemon adds are skipped.
-fn update_of(event: &Sse) -> Option<Update> {
+fn heard_in(event: &Sse) -> Option<Heard> {
     let data = event.data.as_deref()?;
     let delta = || serde_json::from_str::<Delta>(data).ok();
-    match event.event.as_deref()? {
+    let update = match event.event.as_deref()? {
+        "session" => return serde_json::from_str(data).ok().map(Heard::State),
         "item" => serde_json::from_str(data).ok().map(Update::Item),
         "text" => delta().map(|delta| Update::Text(delta.text)),
         "reasoning" => delta().map(|delta| Update::Reasoning(delta.text)),
         "output" => delta().map(|Delta { call, text }| Update::Output { call, text }),
         "discard" => Some(Update::Discard),
         _ => None,
-    }
+    };
+    update.map(Heard::Update)
 }

@@ -1,13 +1,18 @@
 //! `configure`, and the flags that `run` shares with it.
 
 use clap::builder::PossibleValuesParser;
-use relume_actors::Configuration;
-use reqwest::Method;
 use serde_json::{Map, Value, json};
 
 use crate::client::{Client, session_path};
 use crate::config::{APPROVALS, EFFORTS};
 use crate::terminal;
+
+pub const MODES: [(&str, &str); 4] = [
+    ("ask", "each call that could change something waits for you"),
+    ("edits", "as ask, but edits in the workspace do not wait"),
+    ("plan", "the model may only read"),
+    ("auto", "nothing waits"),
+];
 
 /// Each holds for the session from then on.
 #[derive(Default, clap::Args)]
@@ -73,12 +78,7 @@ impl ChoiceArgs {
             .into_iter()
             .for_each(|fields| fields.retain(|_, value| reset || !value.is_null()));
         if change != json!({}) {
-            let path = format!("{}/configuration", session_path(session)?);
-            client
-                .json::<Configuration>(Method::PATCH, &path, |request| {
-                    request.header("if-match", "*").json(&change)
-                })
-                .await?;
+            client.configure(session, &change).await?;
         }
         Ok(())
     }

@@ -8,8 +8,6 @@ use crate::exit;
 use crate::home::Home;
 use crate::terminal::{self, Style};
 
-const MAX_KEY_BYTES: u64 = 16 << 10;
-
 /// The key is never an argument, which other users and the shell's history would see.
 pub fn login(home: &Home, provider: Option<String>) -> anyhow::Result<()> {
     let settings = config::load_aloud(home)?;
@@ -27,17 +25,10 @@ pub fn login(home: &Home, provider: Option<String>) -> anyhow::Result<()> {
     }
     let key = match is_interactive {
         true => rpassword::prompt_password(format!("API key for {provider} (not shown): ")),
-        false => io::read_to_string(io::stdin().take(MAX_KEY_BYTES)),
+        false => io::read_to_string(io::stdin().take(creds::MAX_KEY_BYTES)),
     };
     let key = key.context("cannot read the key")?;
-    let key = key.trim_start_matches('\u{feff}').trim();
-    if key.is_empty() || key.len() as u64 >= MAX_KEY_BYTES || !key.bytes().all(|byte| byte.is_ascii_graphic())
-    {
-        return Err(exit::usage(
-            "that is not an API key: one is a single word of printable ASCII, under 16 KiB",
-        ));
-    }
-    creds::store_key(home, &provider, key)?;
+    creds::store_key(home, &provider, creds::checked_key(&key)?)?;
 
     terminal::note(
         Style::Plain,

@@ -7,7 +7,7 @@ pub mod daemon;
 pub mod demo;
 pub mod doctor;
 pub mod dump;
-mod fields;
+pub mod fields;
 pub mod journal;
 pub mod login;
 pub mod mcp;

@@ -116,11 +116,11 @@ async fn send(client: &Client, session: &str, question: &Question, answer: &Answ
     client.send::<Value>(Method::PUT, &path, answer).await.map(drop)
 }
 
-fn fields_of(question: &Question) -> impl Iterator<Item = (&String, &Value)> {
+pub fn fields_of(question: &Question) -> impl Iterator<Item = (&String, &Value)> {
     question.schema.iter().filter_map(|schema| schema["properties"].as_object()).flatten()
 }
 
-fn label(name: &str, field: &Value) -> String {
+pub fn label(name: &str, field: &Value) -> String {
     let one = field.get("items").unwrap_or(field);
     let titled = ["oneOf", "anyOf"]
         .iter()

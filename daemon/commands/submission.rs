@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use super::progress::Progress;
 use super::sessions::each_history_item;
 use super::{approvals, questions};
-use crate::client::{Client, session_path};
+use crate::client::{Client, Heard, session_path};
 use crate::exit::{self, Exit};
 use crate::home::random_hex;
 use crate::server::{InputAnswer, InputBody};
@@ -48,7 +48,7 @@ impl<'a> Submission<'a> {
     }
 
     pub async fn follow(&self, json: bool) -> anyhow::Result<()> {
-        let updates = self.client.updates(&self.session.id, self.session.seq).await?;
+        let updates = self.client.events(&self.session.id, self.session.seq, false).await?;
         let ctrl_c = catch_ctrl_c()?;
         let accepted = self.submit().await?;
         if accepted.state == TurnState::Queued {
@@ -146,10 +146,14 @@ impl<'a> Submission<'a> {
 struct Shown(RefCell<Progress>);
 
 impl Shown {
-    async fn follow(&self, updates: impl Stream<Item = anyhow::Result<Update>>) -> anyhow::Result<()> {
+    async fn follow(&self, updates: impl Stream<Item = anyhow::Result<Heard>>) -> anyhow::Result<()> {
         let mut updates = pin!(updates);
-        while let Some(update) = updates.try_next().await? {
-            self.0.borrow_mut().show(update);
+        while let Some(heard) = updates.try_next().await? {
+            self.0.borrow_mut().show(if let Heard::Update(update) = heard {
+                update
+            } else {
+                Update::Discard
+            });
         }
         Ok(())
     }

@@ -111,7 +111,7 @@ fn images_in(files: &[PathBuf]) -> anyhow::Result<Vec<String>> {
     files.iter().map(read).collect()
 }
 
-async fn last_conversation(client: &Client, workspace: Option<PathBuf>) -> anyhow::Result<String> {
+pub async fn last_conversation(client: &Client, workspace: Option<PathBuf>) -> anyhow::Result<String> {
     let workspace = workspace_at(workspace.as_deref())?;
     let page: Page<SessionInfo> = client
         .json(Method::GET, "/sessions?limit=1", |request| {

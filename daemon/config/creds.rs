@@ -12,6 +12,7 @@ use super::servers::{Servers, read_headers, read_variables};
 use crate::exit;
 use crate::home::Home;
 
+pub const MAX_KEY_BYTES: u64 = 16 << 10;
 const FILE: &str = "creds.json";
 
 /// Gives each provider and server its stored keys, which win over those in config.json. Returns the warnings.
@@ -85,6 +86,19 @@ fn read_servers(section: &Node<'_>, servers: &mut Servers) -> Result<(), String>
         }
     }
     Ok(())
+}
+
+pub fn checked_key(typed: &str) -> anyhow::Result<&str> {
+    let key = typed.trim_start_matches('\u{feff}').trim();
+    match key.is_empty()
+        || key.len() as u64 >= MAX_KEY_BYTES
+        || !key.bytes().all(|byte| byte.is_ascii_graphic())
+    {
+        true => {
+            Err(exit::usage("that is not an API key: one is a single word of printable ASCII, under 16 KiB"))
+        }
+        false => Ok(key),
+    }
 }
 
 /// Stores a key, and keeps all else in the file as it is, comments too.

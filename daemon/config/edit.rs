@@ -1,4 +1,4 @@
-//! Adds and removes servers and rules in config.json, and keeps all else in it as it is, comments too.
+//! Changes config.json, and keeps all else in it as it is, comments too.
 
 use std::fs::File;
 
@@ -53,6 +53,17 @@ impl<'a> Edit<'a> {
             }
         }
         Ok(warnings)
+    }
+
+    /// `keys` lead to it from the top.
+    pub fn set_at(&self, keys: &[&str], value: &Value) {
+        let Some((last, outer)) = keys.split_last() else { return };
+        let object =
+            outer.iter().fold(self.root.object_value_or_set(), |object, key| object.object_value_or_set(key));
+        match object.get(last) {
+            Some(old) => old.set_value(input_of(value)),
+            None => _ = object.append(last, input_of(value)),
+        }
     }
 
     pub fn remove(&self, name: &str) -> bool {

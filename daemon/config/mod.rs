@@ -4,6 +4,7 @@ mod clients;
 pub mod creds;
 mod document;
 mod edit;
+pub mod editor;
 pub mod project;
 pub mod rules;
 mod sandbox;

@@ -107,7 +107,8 @@ pub async fn run(home: Home, detached: bool) -> anyhow::Result<()> {
         .toolbox(program, relume_toolbox::definitions())
         .settings(move || config::load(&config_home).map(|config| config.settings))
         .workspace_servers(move |workspace, servers| {
-            config::project::add_servers(&project_home, workspace, servers)
+            config::project::add_servers(&project_home, workspace, servers);
+            config::editor::add_servers(&project_home, workspace, servers);
         });
     let tree = tree.open().await.map_err(|error| match error.kind() {
         ErrorKind::Damaged => anyhow!(

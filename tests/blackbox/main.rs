@@ -7,6 +7,7 @@ mod agent;
 mod api;
 mod boxes;
 mod cli;
+mod clients;
 mod config;
 mod crash;
 mod disks;

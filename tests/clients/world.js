@@ -14,7 +14,7 @@ export const ROOT = path.resolve(import.meta.dirname, "../..");
 export const BINARY = path.resolve(process.env.RELUME_BINARY ?? `${ROOT}/target/debug/relume`);
 const PYTHON = execFileSync("python3", ["-c", "import sys; print(sys.executable)"], { encoding: "utf8" }).trim();
 // Only so that a broken test ends.
-export const PATIENCE_MS = 60_000;
+export const PATIENCE_MS = Number(process.env.RELUME_TEST_PATIENCE_MS ?? 60_000);
 
 /** For a change that sends a test no event. Returns the first truthy value. */
 export async function until(look, describe = () => `${look}`) {
@@ -125,7 +125,10 @@ export class World {
     await once(server, "listening");
     const [{ port }, arrival] = [server.address(), once(server, "connection")];
     const open = async () => (await arrival)[0].end();
-    this.cleanups.push(() => void (server.close(), open()));
+    this.cleanups.push(() => {
+      server.close();
+      open();
+    });
     return {
       command: `cat </dev/tcp/127.0.0.1/${port}`,
       python: `_ = __import__('socket').create_connection(('127.0.0.1', ${port})).recv(1)`,
@@ -135,9 +138,12 @@ export class World {
   }
 
   async close() {
-    for (const cleanup of this.cleanups.reverse()) await cleanup();
-    await this.cli("daemon", "stop", "--all");
-    this.model.close();
+    try {
+      for (const cleanup of this.cleanups.reverse()) await cleanup();
+    } finally {
+      await this.cli("daemon", "stop", "--all");
+      this.model.close();
+    }
     await until(
       () => this.processes().length === 0,
       () => `the end of the processes ${this.processes()}`,
@@ -166,7 +172,8 @@ class Model {
   requests = [];
 
   async take(request, response) {
-    if (request.url.endsWith("/models")) return response.end(JSON.stringify({ data: this.names.map((id) => ({ id })) }));
+    if (request.url.endsWith("/models"))
+      return response.end(JSON.stringify({ data: this.names.map((id) => ({ id })) }));
     const chunks = await request.toArray().catch(() => null);
     if (chunks) this.requests.push(new Request(request.headers, Buffer.concat(chunks).toString(), response));
   }
@@ -214,7 +221,12 @@ class Request {
   }
 
   call(name, input) {
-    const call = { index: 0, id: `call_${calls++}`, type: "function", function: { name, arguments: JSON.stringify(input) } };
+    const call = {
+      index: 0,
+      id: `call_${calls++}`,
+      type: "function",
+      function: { name, arguments: JSON.stringify(input) },
+    };
     this.send({ choices: [{ index: 0, delta: { tool_calls: [call] } }] }).finish("tool_calls");
   }
 

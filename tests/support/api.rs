@@ -106,8 +106,11 @@ impl World {
     }
 
     pub async fn events(&self, after: u64) -> Events {
-        let response =
-            self.request(Method::GET, "/sessions/s/events").header("last-event-id", after).send().await;
+        self.events_at("/sessions/s/events", after).await
+    }
+
+    pub async fn events_at(&self, path: &str, after: u64) -> Events {
+        let response = self.request(Method::GET, path).header("last-event-id", after).send().await;
         Events(Box::pin(SseByteStream::new(response.unwrap().error_for_status().unwrap().bytes_stream())))
     }
 }

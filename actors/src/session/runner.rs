@@ -215,7 +215,7 @@ impl SessionRunner {
             endpoint.protocol = protocol;
         }
 
-        let mut abandoned = DiscardUnlessKept(Some(&self));
+        let mut streaming = Streaming { runner: &self, is_kept: false };
         let show = |chunk| {
             if is_shown {
                 self.services.live.publish(&self.id, Signal::Chunk { since: reporter.seq, chunk });
@@ -226,7 +226,7 @@ impl SessionRunner {
             .await
         {
             Ok(reply) => {
-                abandoned.0 = None;
+                streaming.is_kept = true;
                 Command::Replied { request, reply }
             }
             Err(failure) => {
@@ -240,7 +240,7 @@ impl SessionRunner {
                 Command::RequestFailed { request, failures, failure, max_retries: resolved.max_retries }
             }
         };
-        drop(abandoned);
+        drop(streaming);
         reporter.report(command).await.map(drop)
     }
 
@@ -373,13 +373,14 @@ async fn sleep_until(time_ms: u64) {
     }
 }
 
-/// Tells subscribers to drop an attempt's deltas however the attempt ends, by an abort too.
-struct DiscardUnlessKept<'a>(Option<&'a SessionRunner>);
+/// Tells subscribers how an attempt ended, however it does, by an abort too.
+struct Streaming<'a> {
+    runner: &'a SessionRunner,
+    is_kept: bool,
+}
 
-impl Drop for DiscardUnlessKept<'_> {
+impl Drop for Streaming<'_> {
     fn drop(&mut self) {
-        if let Some(runner) = self.0 {
-            runner.services.live.publish(&runner.id, Signal::Discard);
-        }
+        self.runner.services.live.end_reply(&self.runner.id, self.is_kept);
     }
 }

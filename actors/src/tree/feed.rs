@@ -4,12 +4,11 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use futures::Stream;
 use relume_journal::{Journal, Record};
-use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 
 use super::{Tree, Update, info, summary};
 use crate::kernel::Kernel;
-use crate::live::Signal;
+use crate::live::{Signal, Signals};
 use crate::model::Chunk;
 use crate::runtime::{Stamp, id_in};
 use crate::session::{Session, history};
@@ -38,7 +37,7 @@ struct Feed {
     journal: Journal,
     /// With this, only that session's changes of state are told.
     only: Option<String>,
-    signals: Option<Receiver<(String, Signal)>>,
+    signals: Option<Signals<(String, Signal)>>,
     ready: VecDeque<News>,
     position: u64,
     told: HashMap<String, Told>,

@@ -5,10 +5,9 @@ use std::collections::VecDeque;
 use futures::Stream;
 use relume_journal::Journal;
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 
-use crate::live::Signal;
+use crate::live::{Signal, Signals};
 use crate::model::Chunk;
 use crate::session::Event;
 use crate::session::branches::Timeline;
@@ -40,7 +39,7 @@ pub enum Update {
 struct Subscription {
     journal: Journal,
     timeline: Timeline,
-    signals: Receiver<Signal>,
+    signals: Signals<Signal>,
     ready: VecDeque<Update>,
     read_through: u64,
     /// How far to read before the next signal is taken. At the start, and after a lag, to the end.
@@ -56,7 +55,7 @@ pub fn updates(
     journal: Journal,
     timeline: Timeline,
     after_seq: u64,
-    signals: Receiver<Signal>,
+    signals: Signals<Signal>,
     permit: OwnedSemaphorePermit,
 ) -> impl Stream<Item = Update> + Send {
     let subscription = Subscription {

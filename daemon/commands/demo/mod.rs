@@ -19,7 +19,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use self::model::ScriptedModel;
 use super::{daemon, dump};
-use crate::client::{CHECK_EVERY, Client};
+use crate::client::{CHECK_EVERY, Client, Heard};
 use crate::exit::{self, Exit};
 use crate::home::{Home, Presence};
 use crate::server::InputAnswer;
@@ -129,15 +129,17 @@ async fn show(home: &Home, workspace: &Path, model: &ScriptedModel) -> anyhow::R
 }
 
 async fn watch_first_steps(client: &Client) -> anyhow::Result<()> {
-    let mut updates = pin!(client.updates("demo", 0).await?);
+    let mut updates = pin!(client.events("demo", 0, false).await?);
     let task = json!({"kind": "message", "text": "Count to nine."});
     client.send::<Value>(Method::PUT, &format!("{SESSION}/inputs/task"), &task).await?;
     say("   Its live output:");
     let mut output = String::new();
     while let Some(update) = updates.try_next().await? {
         match update {
-            Update::Output { text, .. } => output += &text,
-            Update::Item(item) if item.error.is_some() => bail!("the cell failed: {}", item.text.trim()),
+            Heard::Update(Update::Output { text, .. }) => output += &text,
+            Heard::Update(Update::Item(item)) if item.error.is_some() => {
+                bail!("the cell failed: {}", item.text.trim())
+            }
             _ => {}
         }
         while let Some(end) = output.find('\n') {

@@ -1,0 +1,114 @@
+//! What a key or a paste does.
+
+use std::time::Instant;
+
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use relume_actors::SessionState;
+
+use super::dialog::{Dialog, Reply};
+use super::menu::Choice;
+use super::screen;
+use super::state::{Leaving, State, Ui};
+
+const PRESS_AGAIN: &str = "Press ctrl+c again to leave.";
+const TOO_LONG: &str = "That paste would take the draft over 1 MiB, the limit. Put it in a file.";
+
+/// What takes more than a change of the state.
+pub enum Deed {
+    Obey(String),
+    Interrupt,
+    NextMode,
+    SearchRecall,
+    ClearScreen,
+    Suspend,
+    EditDraft,
+}
+
+impl Ui<'_> {
+    pub fn press(&self, key: KeyEvent) -> Option<Deed> {
+        let is_busy = self.info.borrow().state != SessionState::Idle;
+        let deed = self.change(|state| state.press(key, is_busy));
+        self.complete_word();
+        deed
+    }
+
+    pub fn paste(&self, text: &str) {
+        self.change(|state| match state.dialog() {
+            Some(dialog) => dialog.paste(text),
+            None => state.hint = (!state.composer.editor.insert(text)).then_some(TOO_LONG),
+        });
+        self.complete_word();
+    }
+
+    pub async fn search_recall(&self) -> anyhow::Result<()> {
+        let mut entries = self.change(|state| state.composer.recall.entries().clone());
+        let mut seen = std::collections::HashSet::new();
+        entries.reverse();
+        entries.retain(|entry| seen.insert(entry.clone()));
+        let choices = entries.iter().map(|entry| Choice::new(entry, "")).collect();
+        if let Some(index) = self.choose(Dialog::search("What you typed before", choices)).await {
+            self.change(|state| {
+                state.composer.take();
+                state.composer.set(entries.swap_remove(index));
+            });
+        }
+        Ok(())
+    }
+
+    fn complete_word(&self) {
+        let word = self.change(|state| state.composer.word_to_complete());
+        self.word.send_if_modified(|last| std::mem::replace(last, word.clone()) != word);
+        self.offer_commands();
+    }
+}
+
+impl State<'_> {
+    fn press(&mut self, key: KeyEvent, is_busy: bool) -> Option<Deed> {
+        let (hint, is_empty, width) =
+            (self.hint.take(), self.composer.editor.text().is_empty(), screen::size().width);
+        let control = if let (KeyCode::Char(letter), KeyModifiers::CONTROL) = (key.code, key.modifiers) {
+            letter
+        } else {
+            ' '
+        };
+        let has_dialog = self.dialog().is_some();
+        match (control, self.dialog()) {
+            ('z', _) => return Some(Deed::Suspend),
+            ('l', _) => return Some(Deed::ClearScreen),
+            ('d', _) if is_empty || has_dialog => {
+                self.leaving = Some(Leaving::Quit);
+                return None;
+            }
+            (_, Some(dialog)) if dialog.yields_to_code && matches!(key.code, KeyCode::Char('!' | '>')) => {
+                self.close_dialog(Reply::Dismissed)
+            }
+            (_, Some(dialog)) => {
+                let reply = dialog.press(key)?;
+                self.close_dialog(reply);
+                return None;
+            }
+            (_, None) => {}
+        }
+        match (key.code, control) {
+            (KeyCode::Esc, _) => {
+                return (!self.composer.close_completions() && is_busy).then_some(Deed::Interrupt);
+            }
+            (KeyCode::BackTab, _) => return Some(Deed::NextMode),
+            (_, 'c') if !is_empty => _ = self.composer.take(),
+            (_, 'c') if hint == Some(PRESS_AGAIN) => self.leaving = Some(Leaving::Quit),
+            (_, 'c') => {
+                self.hint = Some(PRESS_AGAIN);
+                return is_busy.then_some(Deed::Interrupt);
+            }
+            (_, 'r') => return Some(Deed::SearchRecall),
+            (_, 'g') => return Some(Deed::EditDraft),
+            (_, 'o') => self.finished.extend(self.transcript.last_result_whole(width)),
+            _ => {
+                let sent = self.composer.press(key, width);
+                self.typed_at = sent.is_none().then(Instant::now);
+                return sent.map(Deed::Obey);
+            }
+        }
+        None
+    }
+}

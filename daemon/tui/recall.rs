@@ -1,0 +1,69 @@
+//! What was typed before, in any session. It is kept in the home, and losing it loses nothing else.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+
+use crate::home::Home;
+
+const FILE: &str = "typed.jsonl";
+/// Past this, the file loses its older half.
+const MAX_FILE_BYTES: usize = 4 << 20;
+
+pub struct Recall {
+    home: Home,
+    /// The oldest first. They are read on first use.
+    entries: Option<Vec<String>>,
+    /// While an entry is in the composer: its index, and the draft whose place it took.
+    browsing: Option<(usize, String)>,
+}
+
+impl Recall {
+    pub fn new(home: Home) -> Self {
+        Self { home, entries: None, browsing: None }
+    }
+
+    pub fn entries(&mut self) -> &mut Vec<String> {
+        self.entries.get_or_insert_with(|| {
+            let text = String::from_utf8_lossy(&std::fs::read(self.home.file(FILE)).unwrap_or_default())
+                .into_owned();
+            text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+        })
+    }
+
+    /// A draft that browsing had set aside is kept too.
+    pub fn add(&mut self, text: &str) {
+        if let Some((_, draft)) = self.browsing.take() {
+            self.add(&draft);
+        }
+        if text.trim().is_empty() || self.entries().last().is_some_and(|last| last == text) {
+            return;
+        }
+        self.entries().push(text.into());
+        let _ = self.store(&format!("{}\n", serde_json::json!(text)));
+    }
+
+    pub fn older(&mut self, draft: &str) -> Option<String> {
+        let count = self.entries().len();
+        let index = self.browsing.as_ref().map_or(count, |(index, _)| *index).checked_sub(1)?;
+        self.browsing.get_or_insert_with(|| (index, draft.into())).0 = index;
+        self.entries().get(index).cloned()
+    }
+
+    pub fn newer(&mut self) -> Option<String> {
+        let (index, draft) = self.browsing.take()?;
+        let Some(entry) = self.entries().get(index + 1).cloned() else { return Some(draft) };
+        self.browsing = Some((index + 1, draft));
+        Some(entry)
+    }
+
+    fn store(&self, line: &str) -> anyhow::Result<()> {
+        let mut file = File::options().append(true).create(true).mode(0o600).open(self.home.file(FILE))?;
+        file.write_all(line.as_bytes())?;
+        if file.metadata()?.len() > MAX_FILE_BYTES as u64 {
+            let (_lock, all) = (self.home.lock_files()?, std::fs::read(self.home.file(FILE))?);
+            self.home.write_private(FILE, &String::from_utf8_lossy(&all[all.len() / 2..]))?;
+        }
+        Ok(())
+    }
+}
