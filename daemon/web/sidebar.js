@@ -5,6 +5,7 @@ import { newSession } from "./chat/actions.js";
 import { go, route, routed, summoned } from "./state/route.js";
 import {
   hasOlderSessions,
+  headingOf,
   loadOlderSessions,
   needsUser,
   STATE_NAMES,
@@ -34,7 +35,7 @@ function rowOf(id) {
     where,
   );
   const draw = (/** @type {Session} */ session, /** @type {boolean} */ isCurrent) => {
-    setText(title, session.title || "New session");
+    setText(title, headingOf(session));
     setText(
       where,
       [session.state !== "idle" && STATE_NAMES[session.state], folderName(session.workspace), id]

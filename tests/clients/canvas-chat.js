@@ -33,6 +33,12 @@ scene("cells show live output and plots, and an image can be pasted", {}, async 
   await becomes(() => widthOf(panel.locator(".user img")), 3);
 });
 
+const isInSight = (locator) =>
+  locator.evaluate((own) => {
+    const [box, frame] = [own.getBoundingClientRect(), own.closest(".scroller").getBoundingClientRect()];
+    return box.top >= frame.top && box.bottom <= frame.bottom;
+  });
+
 scene("a steered turn has one diff, and its fork has it too", { approval: "auto" }, async (world, open) => {
   world.write("notes.txt", "one\n");
   const { page, panel } = await open();
@@ -45,10 +51,11 @@ scene("a steered turn has one diff, and its fork has it too", { approval: "auto"
   const second = await world.model.next();
   assert.match(second.text, /And another/);
   second.call("shell", { command: "echo three >> notes.txt" });
-  (await world.model.next()).answer("Added.");
+  (await world.model.next()).answer("Added.\n\n".repeat(30));
   await shows(panel.locator(".diff > summary"), ["1 file changed+2−0"]);
   await panel.locator(".diff > summary").click();
   await shows(panel.locator(".diff .patch .added"), ["+two", "+three"]);
+  await becomes(() => isInSight(panel.locator(".diff .patch .added").last()), true);
   await world.api("PUT", "/sessions/copy", { fork: { session: "main" } });
   await exchange(world, "copy", "Thanks", "Welcome.");
   await visit(page, "session=copy");
@@ -147,18 +154,11 @@ scene("a long session loads its tail first, and the rest on scrolling up", {}, a
     page.asked.filter((path) => path.includes("/history?")),
     ["/sessions/main/history?before=end&limit=40"],
   );
-  const isInSight = (text) =>
-    panel
-      .locator(".output")
-      .getByText(text, { exact: true })
-      .evaluate((own) => {
-        const [box, frame] = [own.getBoundingClientRect(), own.closest(".scroller").getBoundingClientRect()];
-        return box.top >= frame.top && box.bottom <= frame.bottom;
-      });
-  await becomes(() => isInSight("cell 99"), true);
+  const output = (text) => panel.locator(".output").getByText(text, { exact: true });
+  await becomes(() => isInSight(output("cell 99")), true);
   await panel.getByRole("log").evaluate((own) => own.scrollTo(0, 0));
   await shows(panel.locator(".output"), cells(30));
-  assert.ok(await isInSight("cell 80"));
+  assert.ok(await isInSight(output("cell 80")));
   await panel.getByRole("log").evaluate((own) => own.scrollTo(0, 0));
   await shows(panel.locator(".output"), cells(0));
 });

@@ -24,7 +24,9 @@ scene("a turn with an approval goes on through kill -9", {}, async (world, open)
   await crash(world, page);
   await press(panel, "Allow");
   await gate.reached();
-  await panel.locator('.call[data-state="running"]').waitFor();
+  await shows(panel.locator('.call[data-state="running"] .output'), ["begun"]);
+  await crash(world, page);
+  await shows(panel.locator('.call[data-state="running"] .output'), ["begun\n…"]);
   await crash(world, page, gate.open);
 
   const request = await world.model.next();

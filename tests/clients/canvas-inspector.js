@@ -67,3 +67,25 @@ scene("the slider shows a fork at any point, and forks there", {}, async (world,
   const [made] = (await world.api("GET", "/sessions")).items;
   assert.deepEqual(made.fork, { session: "copy", seq: (await world.history("main")).at(-1).seq });
 });
+
+scene(
+  "a session's journal opens at its last request, and a kernel's event at its own moment",
+  {},
+  async (world, open) => {
+    const first = await exchange(world, "main", "One", "First.");
+    await world.cell("main", "6 * 7");
+    const last = await exchange(world, "main", "Two", "Second.");
+    const { page, panel } = await open();
+    await press(panel, "Inspect the journal");
+    await shows(page.locator(".lane button"), ["One", "kernel"]);
+    await page.getByRole("tab", { name: "Request" }).click();
+    await press(page, "Raw");
+    await shows(page.locator(".raw"), [last.text]);
+    await page.getByLabel("Types").fill("cell_finished");
+    await shows(page.locator(".event .gist"), ["42"]);
+    await page.locator(".event").click();
+    await shows(page.locator(".raw"), [first.text]);
+    await page.getByRole("tab", { name: "Session" }).click();
+    await shows(messages(page.locator(".past")), ["One", "First."]);
+  },
+);

@@ -71,6 +71,8 @@ scene("an approval shows every argument, and can be denied, remembered or always
   denied.call("shell", { command: "uname -s" });
   await shows(panel.locator(".approval pre"), ["uname -s"]);
   const { rules } = (await world.api("GET", "/sessions/main")).approvals[0];
+  await panel.getByRole("button", { name: "Allow", exact: true }).dispatchEvent("click", { detail: 2 });
+  assert.equal(await panel.locator(".approval").getAttribute("aria-busy"), null);
   await press(panel, "Remember");
   (await world.model.next()).call("python", { code: "1" });
   assert.deepEqual((await world.api("GET", "/rules")).allow, rules);

@@ -9,7 +9,7 @@ import { get } from "../state/api.js";
 import { deltasOf } from "../state/conversation.js";
 import { layout, saveLayout } from "../state/layout.js";
 import { go, summoned } from "../state/route.js";
-import { STATE_NAMES, sessions, sourceOf, titleOf } from "../state/sessions.js";
+import { headingOf, STATE_NAMES, sessions, sourceOf, titleOf } from "../state/sessions.js";
 import { copy, menu } from "../ui/dialogs.js";
 import { h, icon, iconButton, setText, within } from "../ui/dom.js";
 import { folderName, oneLine, plain } from "../ui/text.js";
@@ -140,7 +140,7 @@ export class Panel {
     Object.assign(this.element.style, { left: `${x}px`, top: `${y}px`, width: `${w}px`, height: `${height}px` });
     this.element.classList.toggle("card", !this.chat);
     if (this.element.dataset.state !== session.state) this.element.dataset.state = session.state;
-    const title = session.title || "New session";
+    const title = headingOf(session);
     if (this.element.ariaLabel !== title)
       [this.element.ariaLabel, this.#title.textContent, this.#title.title] = [title, title, title];
     setText(this.#state, STATE_NAMES[session.state] + (session.queued ? `, ${session.queued} queued` : ""));

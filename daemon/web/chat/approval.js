@@ -37,7 +37,8 @@ export function approvalView(session, { id, name, arguments: given, rules, subag
     }).then(() => element.removeAttribute("aria-busy"));
   };
   const choice = (/** @type {string} */ label, /** @type {string} */ key, /** @type {() => void} */ act, kind = "") => {
-    const element = button(label, act, kind);
+    // The second half of a double click could land on the next approval, unread.
+    const element = button(label, ({ detail }) => detail < 2 && act(), kind);
     element.ariaKeyShortcuts = key;
     element.append(h("kbd", { "aria-hidden": "true" }, key));
     return element;

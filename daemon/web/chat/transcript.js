@@ -7,7 +7,7 @@ import { drop, lettersOf, outboxChanged } from "../state/outbox.js";
 import { sessionChanged, sessions } from "../state/sessions.js";
 import { perFrame } from "../state/signal.js";
 import { attempt } from "../ui/dialogs.js";
-import { arrange, button, h, iconButton, Keyed, setText } from "../ui/dom.js";
+import { arrange, button, h, iconButton, Keyed, setText, within } from "../ui/dom.js";
 import { StreamedMarkdown } from "../ui/rendered.js";
 import { counted } from "../ui/text.js";
 import { interrupt } from "./actions.js";
@@ -82,14 +82,11 @@ export class Transcript {
     this.scroller = h("div", attributes, column);
     this.element = h("div", "transcript", this.scroller, this.#latest);
     this.#latest.hidden = true;
-    // What the user opens stays where it is, and does not slide up.
+    // What the user opens must not slide out of sight as the end is followed.
     column.addEventListener("click", (event) => {
-      if (
-        event.target instanceof Element &&
-        event.target.closest("summary, .unfold") &&
-        sessions.get(id)?.state === "idle"
-      )
-        this.#isFollowing = false;
+      const fold = within(event, "summary")?.parentElement;
+      if ((fold || within(event, ".unfold")) && sessions.get(id)?.state === "idle") this.#isFollowing = false;
+      fold?.addEventListener("toggle", () => this.#reveal(fold), { once: true });
     });
 
     const draw = perFrame(() => this.#draw());
@@ -106,6 +103,14 @@ export class Transcript {
     this.#latest.hidden = true;
     this.scroller.scrollTop = this.scroller.scrollHeight;
     this.#lastTop = this.scroller.scrollTop;
+  }
+
+  /** Scrolls down to show as much of it as fits. @param {HTMLElement} fold */
+  #reveal(fold) {
+    const [box, frame] = [fold.getBoundingClientRect(), this.scroller.getBoundingClientRect()];
+    const zoom = frame.height / this.scroller.offsetHeight;
+    const hidden = Math.min((box.bottom - frame.bottom) / zoom + NEAR_END, (box.top - frame.top) / zoom);
+    if (hidden > 0) this.scroller.scrollTop += hidden;
   }
 
   #scrolled() {

@@ -1,6 +1,8 @@
 // The chosen event in three ways: its data, the request before it, and its session at that moment.
 
-/** @import { Entry, Past } from "../state/types.js" */
+/** @import { Entry, Page, Past } from "../state/types.js" */
+import { get, messageOf } from "../state/api.js";
+import { patiently } from "../state/feed.js";
 import { loadSession, sessions } from "../state/sessions.js";
 import { oneAtATime } from "../state/signal.js";
 import { copy } from "../ui/dialogs.js";
@@ -29,12 +31,23 @@ function eventView(entry) {
   );
 }
 
+/** The session's last event at or before this one, which a filter may have hidden. @param {string} id @param {Entry} entry */
+async function seqAt(id, entry) {
+  const stream = `session/${id}`;
+  if (entry.stream === stream) return entry.seq;
+  /** @type {Page<Entry>} */
+  let page = { items: [], next: String(entry.position) };
+  while (page.next && !page.items.length)
+    page = await patiently(() => get("/journal", { stream, before: page.next, limit: 1 }));
+  return page.items[0]?.seq ?? 0;
+}
+
 export class Detail {
   #tab = TABS[0];
   /** @type {Entry | null} */
   #entry = null;
-  /** The event of a session's stream that the other two tabs are about. With no `seq`, its last. @type {{id: string, seq?: number} | null} */
-  #point = null;
+  /** The session that the other two tabs are about: at the event, or with none at its end. @type {string | undefined} */
+  #session;
   /** Where the slider has been put since. @type {Past | null} */
   #slid = null;
   /** @type {PastView | null} */
@@ -70,9 +83,9 @@ export class Detail {
     this.#draw();
   }
 
-  /** @param {Entry | null} entry @param {{id: string, seq?: number} | null} point */
-  show(entry, point) {
-    [this.#entry, this.#point, this.#slid] = [entry, point, null];
+  /** @param {Entry | null} entry @param {string | undefined} session */
+  show(entry, session) {
+    [this.#entry, this.#session, this.#slid] = [entry, session, null];
     this.#draw();
   }
 
@@ -81,26 +94,31 @@ export class Detail {
     this.#entry = entry;
   }
 
-  #draw = oneAtATime(async () => arrange(this.#body, [await this.#view()]));
+  #draw = oneAtATime(async () => {
+    arrange(this.#body, [await this.#view().catch((error) => h("p", "problem pad", messageOf(error)))]);
+  });
 
   async #view() {
-    const [entry, point, slid] = [this.#entry, this.#point, this.#slid];
+    const [entry, id, slid] = [this.#entry, this.#session, this.#slid];
     const hint = (/** @type {string} */ text) => h("p", "hint pad", text);
     if (this.#tab === "Event") return entry ? eventView(entry) : hint("Choose an event to see its data.");
-    if (!point) return hint("Choose an event of a session.");
+    if (!id) return hint("Choose an event of a session.");
+    const seq = entry && !slid ? await seqAt(id, entry) : undefined;
     if (this.#tab === "Request") {
-      const event = slid ? slid.request : { stream: `session/${point.id}`, seq: point.seq ?? Number.MAX_SAFE_INTEGER };
+      const event = seq
+        ? { stream: `session/${id}`, seq }
+        : (slid ?? (await patiently(() => get(`/sessions/${id}/past`, { seq })))).request;
       return event ? requestView(event) : hint("The model had been sent nothing yet.");
     }
-    const session = sessions.get(point.id) ?? (await loadSession(point.id).catch(() => null));
+    const session = sessions.get(id) ?? (await loadSession(id).catch(() => null));
     if (!session) return hint("That session is deleted.");
     const offset = session.fork?.seq ?? 0;
     const onMove = (/** @type {Past} */ past) => {
       this.#slid = past;
-      this.onSlide(`session/${point.id}`, past.seq - offset);
+      this.onSlide(`session/${id}`, past.seq - offset);
     };
-    if (this.#past?.id !== point.id) this.#past = new PastView(point.id, onMove);
-    if (!slid) this.#past.moveTo(point.seq === undefined ? undefined : point.seq + offset);
+    if (this.#past?.id !== id) this.#past = new PastView(id, onMove);
+    if (!slid) this.#past.moveTo(seq === undefined ? undefined : seq + offset);
     return this.#past.element;
   }
 }

@@ -50,6 +50,14 @@ export function toneOf({ type, data }) {
   return /^(tool_|cell_|call_)/.test(type) ? "tool" : "other";
 }
 
+/** The session that an event is of, or was for. @param {Entry} entry @returns {string | undefined} */
+export function ownerOf({ stream, data }) {
+  const [kind, id] = stream.split("/");
+  return kind === "session" || kind === "kernel"
+    ? id
+    : (data?.call?.caller ?? data?.caller ?? data?.session ?? undefined);
+}
+
 /** The daemon's restarts, each by the index of the first entry after it. @param {Entry[]} entries @param {Start[]} starts */
 export function restartsAmong(entries, starts) {
   const times = entries.map((entry) => Date.parse(entry.time));

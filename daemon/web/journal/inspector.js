@@ -6,7 +6,7 @@ import { perFrame } from "../state/signal.js";
 import { arrange, button, fill, h, icon, Keyed, setText } from "../ui/dom.js";
 import { clock, counted, dated } from "../ui/text.js";
 import { Detail } from "./detail.js";
-import { gistOf, restartsAmong, toneOf } from "./gist.js";
+import { gistOf, ownerOf, restartsAmong, toneOf } from "./gist.js";
 import { Lanes } from "./lanes.js";
 import { JournalWindow } from "./window.js";
 
@@ -100,7 +100,7 @@ export class Inspector {
     if (session === null) return;
     [this.#inputs.type.value, this.#inputs.text.value] = ["", ""];
     this.#narrow(session && `session/${session}, kernel/${session}`);
-    this.#detail.show(null, session ? { id: session } : null);
+    this.#detail.show(null, session);
     this.#detail.open(session ? "Session" : "Event");
     this.#list.focus();
   }
@@ -191,21 +191,20 @@ export class Inspector {
   /** @param {Entry} entry */
   #choose(entry) {
     this.#chosen = entry;
-    this.#mark()?.scrollIntoView({ block: "nearest" });
-    // A kernel's or a server's event stands at its session's last event before it.
-    const [kind, name] = entry.stream.split("/");
-    const id = kind === "mcp" ? (entry.data?.call?.caller ?? entry.data?.caller) : name;
-    const own = this.#window?.entries.findLast(
-      ({ stream, position }) => stream === `session/${id}` && position <= entry.position,
-    );
-    this.#detail.show(entry, own ? { id, seq: own.seq } : null);
+    this.#reveal();
+    this.#detail.show(entry, ownerOf(entry));
   }
 
   /** @param {string} stream @param {number} seq */
   #follow(stream, seq) {
     this.#chosen = this.#window?.entries.find((entry) => entry.stream === stream && entry.seq === seq) ?? null;
     if (this.#chosen) this.#detail.follow(this.#chosen);
+    this.#reveal();
+  }
+
+  #reveal() {
     this.#mark()?.scrollIntoView({ block: "nearest" });
+    if (this.#chosen) this.#lanes.reveal(this.#chosen.stream);
   }
 
   #mark() {

@@ -4,13 +4,34 @@
 import { sessions, titleOf } from "../state/sessions.js";
 import { fill, h, icon, svg } from "../ui/dom.js";
 import { clock, dated } from "../ui/text.js";
-import { restartsAmong, toneOf } from "./gist.js";
+import { ownerOf, restartsAmong, toneOf } from "./gist.js";
 
 const TONES = ["user", "model", "tool", "fault", "other"];
 
-/** @param {string} stream */
-function labelOf(stream) {
+/** `head` is the stream of the lane that it is under, or its own. @typedef {{stream: string, head: string, indexes: number[]}} Lane */
+
+/** A session's kernel and toolbox go under it. @param {Entry[]} entries @returns {Lane[]} */
+function lanesOf(entries) {
+  /** @type {Map<string, Lane>} */
+  const lanes = new Map();
+  for (const [index, { stream }] of entries.entries()) {
+    if (!lanes.has(stream)) lanes.set(stream, { stream, head: stream, indexes: [] });
+    lanes.get(stream)?.indexes.push(index);
+  }
+  for (const lane of lanes.values()) {
+    if (!/^(kernel\/|mcp\/relume-toolbox-)/.test(lane.stream)) continue;
+    const head = `session/${lane.indexes.map((index) => ownerOf(entries[index])).find(Boolean)}`;
+    if (lanes.has(head)) lane.head = head;
+  }
+  const rank = (/** @type {Lane} */ { stream, head }) =>
+    2 * (lanes.get(head)?.indexes[0] ?? 0) + Number(head !== stream);
+  return [...lanes.values()].sort((a, b) => rank(a) - rank(b));
+}
+
+/** @param {Lane} lane */
+function labelOf({ stream, head }) {
   const [kind, id] = stream.split("/");
+  if (head !== stream) return kind === "kernel" ? [icon("code"), "kernel"] : [icon("shell"), "toolbox"];
   const session = sessions.get(id);
   // A fork has its source's title.
   if (kind === "session")
@@ -49,11 +70,7 @@ export class Lanes {
   draw(entries, starts) {
     this.#entries = entries;
     this.element.hidden = entries.length === 0;
-    /** @type {Map<string, number[]>} */
-    const streams = new Map();
-    for (const [index, { stream }] of entries.entries())
-      (streams.get(stream) ?? streams.set(stream, []).get(stream))?.push(index);
-    fill(this.#lanes, ...[...streams].map(([stream, indexes]) => this.#lane(stream, indexes)));
+    fill(this.#lanes, ...lanesOf(entries).map((lane) => this.#lane(lane)));
     const marks = restartsAmong(entries, starts).map(({ start, index }) => {
       const mark = h(
         "i",
@@ -81,9 +98,14 @@ export class Lanes {
     this.#cursor.style.left = `${(100 * (index + 0.5)) / this.#entries.length}%`;
   }
 
-  /** @param {string} stream @param {number[]} indexes */
-  #lane(stream, indexes) {
-    const entries = this.#entries;
+  /** @param {string} stream */
+  reveal(stream) {
+    this.#lanes.querySelector(`[data-stream="${CSS.escape(stream)}"]`)?.scrollIntoView({ block: "nearest" });
+  }
+
+  /** @param {Lane} lane */
+  #lane(lane) {
+    const [entries, { stream, head, indexes }] = [this.#entries, lane];
     const ticks = (/** @type {string} */ tone) =>
       indexes
         .filter((index) => toneOf(entries[index]) === tone)
@@ -111,8 +133,8 @@ export class Lanes {
     const label = h(
       "button",
       { type: "button", tabindex: -1, title: `Only ${stream}`, onclick: () => this.narrow(stream) },
-      ...labelOf(stream),
+      ...labelOf(lane),
     );
-    return h("div", { class: "lane", "data-stream": stream }, label, track);
+    return h("div", { class: `lane ${head === stream ? "" : "under"}`, "data-stream": stream }, label, track);
   }
 }

@@ -26,16 +26,20 @@ export const stirred = new Signal();
 /** @param {string} id */
 export const deltasOf = (id) => deltas.get(id) ?? new Deltas();
 
-function dropDeltas() {
-  const ids = [...deltas.keys()];
-  deltas.clear();
-  for (const id of ids) stirred.tell(id);
+/** A reply starts again after a break, but a call runs on, so its output stays, with the break marked. @param {boolean} isFresh */
+function breakDeltas(isFresh) {
+  for (const [id, own] of [...deltas]) {
+    [own.text, own.reasoning] = ["", ""];
+    for (const [call, output] of own.outputs) own.outputs.set(call, output.replace(/\n?(…\n)?$/, "\n…\n"));
+    if (isFresh || !own.outputs.size) deltas.delete(id);
+    stirred.tell(id);
+  }
 }
 
-feed.ready.on(dropDeltas);
+feed.ready.on(breakDeltas);
 feed.event.on(({ name, data }) => {
   const id = data.session ?? data.id;
-  if (!id) return name === "discard" ? dropDeltas() : undefined;
+  if (!id) return name === "discard" ? breakDeltas(false) : undefined;
   const own = deltasOf(id);
   if (name === "text" || name === "reasoning") own[name] += data.text;
   else if (name === "output")

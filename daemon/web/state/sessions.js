@@ -84,6 +84,9 @@ export function loadOlderSessions() {
 /** @param {string} id */
 export const titleOf = (id) => sessions.get(id)?.title || id;
 
+/** With no message yet, an id that someone chose says more than "New session". @param {Session} session */
+export const headingOf = ({ title, id }) => title || (/^[0-9a-f]{8,}$/.test(id) ? "New session" : id);
+
 /** @param {Session} session */
 export const sourceOf = (session) => session.parent ?? session.fork?.session;
 
