@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { linkOf, newPage, panelOf, send, visit } from "./canvas-browser.js";
-import { browser, exchange, press, scene, shows } from "./canvas-scene.js";
+import { becomes, browser, exchange, press, scene, shows } from "./canvas-scene.js";
 
 scene("a link works once, and the cookie alone only reads", {}, async (world) => {
   const link = await linkOf(world);
@@ -80,4 +80,22 @@ scene("an approval shows every argument, and can be denied, remembered or always
   await press(panel, "Always");
   (await world.model.next()).call("python", { code: "6 * 7" });
   assert.match((await world.model.next()).lastResult, /42/);
+});
+
+scene("a subagent's long approval is read to its end, and given, in its parent", {}, async (world, open) => {
+  const { panel } = await open();
+  await world.cell("main", 'await agents.spawn("Look around")');
+  const command = `true${"\n".repeat(80)}echo the end`;
+  (await world.model.next()).call("shell", { command });
+  await shows(panel.locator(".approval :is(h3 small, pre)"), ["for the subagent Look around", command]);
+  const isOnTop = (selector) =>
+    panel.locator(selector).evaluate((own) => {
+      const { x, y, width, height } = own.getBoundingClientRect();
+      return own.contains(document.elementFromPoint(x + width / 2, y + height / 2));
+    });
+  assert.deepEqual([await isOnTop(".read-on"), await isOnTop(".approval .buttons")], [true, false]);
+  await panel.locator(".approval").press("End");
+  await becomes(async () => [await isOnTop(".read-on"), await isOnTop(".approval .buttons")], [false, true]);
+  await press(panel, "Allow");
+  assert.match((await world.model.next()).lastResult, /^the end/);
 });

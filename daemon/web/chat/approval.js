@@ -21,7 +21,7 @@ function argumentView([name, value]) {
   const lines = text.split("\n").length;
   return [
     h("dt", {}, spelled(name), lines > 3 && ` · ${counted(lines, "line")}`),
-    h("dd", {}, h("pre", {}, spelled(text))),
+    h("dd", { "data-name": name }, h("pre", {}, spelled(text))),
   ];
 }
 
@@ -77,6 +77,7 @@ export function approvalView(session, { id, name, arguments: given, rules, subag
       subagent && h("small", "clipped", `for the subagent ${titleOf(subagent)}`),
     ),
     entries.length ? h("dl", "arguments", ...entries.flatMap(argumentView)) : h("p", "hint", "It has no arguments."),
+    h("p", { class: "read-on", "aria-hidden": "true" }, icon("down"), "There is more to read before you decide"),
     h("div", "buttons", ...choices),
     denial,
     h(

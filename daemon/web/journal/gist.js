@@ -13,8 +13,8 @@ const TELLING = [
   "output",
   "params",
   "result",
-  "workspace",
   "name",
+  "workspace",
   "caller",
   "outcome",
 ];
