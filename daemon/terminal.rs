@@ -103,11 +103,19 @@ pub fn open_browser(url: &str) {
 
 /// `text` with what a terminal would hide or obey spelled out, for a user who must see all of it.
 pub fn revealed(text: &str) -> String {
-    let shown = |character: char| match character {
-        '\n' | '\t' | '"' | '\'' | '\\' => character.to_string(),
-        _ => character.escape_debug().to_string(),
-    };
-    text.replace("\r\n", "\n").chars().map(shown).collect()
+    let (mut shown, mut is_in_word) = (String::new(), false);
+    for character in text.replace("\r\n", "\n").chars() {
+        // Many scripts spell with combining marks. Those that are listed draw nothing.
+        let is_mark = is_in_word
+            && !matches!(character, '\u{34f}' | '\u{17b4}'..='\u{180f}' | '\u{fe00}'..='\u{fe0f}' | '\u{e0000}'..)
+            && format!("a{character}").escape_debug().count() == 2;
+        match is_mark || "\n\t\"'\\".contains(character) {
+            true => shown.push(character),
+            false => shown.extend(character.escape_debug()),
+        }
+        is_in_word = !character.is_ascii() && character.is_alphabetic();
+    }
+    shown
 }
 
 /// At most `limit` characters of `text`, on one line.

@@ -26,7 +26,7 @@ impl Conversation<'_> {
         let seq = held.id.parse::<u64>().ok().map(|seq| seq + info.fork.map_or(0, |point| point.seq));
         let item = seq.filter(|seq| self.translator.borrow().has_call(*seq));
         let id = item.map_or(format!("approval-{}", held.id), |seq| seq.to_string());
-        let mut call = call_of(&id, &held.name, &held.arguments, &info.workspace);
+        let mut call = call_of(&id, &held.name, &held.arguments, &info.workspace, true);
         call["status"] = "pending".into();
 
         let option = |id: &str, kind: &str, name: String| json!({"optionId": id, "kind": kind, "name": name});

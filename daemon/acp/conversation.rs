@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::TryStreamExt;
-use relume_actors::{Catalog, HistoryItem, Page, SessionInfo, SessionState, TurnState, Update};
+use relume_actors::{Approval, Catalog, HistoryItem, Page, SessionInfo, SessionState, TurnState, Update};
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -66,15 +66,15 @@ impl<'a> Conversation<'a> {
         Ok(())
     }
 
-    /// Ends when the session is deleted.
-    pub async fn follow(&self) {
+    /// Ends when the session is deleted. `mode` is the one that the editor has been told.
+    pub async fn follow(&self, mode: Approval) {
         let hear = async {
             while !self.hear().await.is_err_and(|error| Refusal::has_code(&error, "not_found")) {
                 self.translator.borrow_mut().take(Update::Discard, Vec::new());
                 tokio::time::sleep(TRY_AGAIN_AFTER).await;
             }
         };
-        tokio::select! { () = hear => {}, _ = async { tokio::join!(self.offer_commands(), self.consult_user()) } => {} }
+        tokio::select! { () = hear => {}, _ = async { tokio::join!(self.offer_commands(), self.follow_mode(mode), self.consult_user()) } => {} }
     }
 
     pub async fn prompt(&self, blocks: &Value) -> anyhow::Result<Value> {
@@ -186,6 +186,17 @@ impl<'a> Conversation<'a> {
         translator.take(update, images).into_iter().for_each(|update| self.tell(update));
         self.told_through.send_replace(translator.last_seq);
         Ok(())
+    }
+
+    /// Another client may change it.
+    async fn follow_mode(&self, mut told: Approval) {
+        let mut changes = self.info.subscribe();
+        while changes.changed().await.is_ok() {
+            let mode = self.agent.status(&self.id).await.map_or(told, |status| status.approval);
+            if std::mem::replace(&mut told, mode) != mode {
+                self.tell(json!({"sessionUpdate": "current_mode_update", "currentModeId": mode}));
+            }
+        }
     }
 
     async fn offer_commands(&self) {

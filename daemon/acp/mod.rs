@@ -77,6 +77,9 @@ impl<'a> Desk<'a> {
 
     async fn carry_out(&self, method: &str, params: &Value) -> anyhow::Result<Value> {
         let client = self.agent.client;
+        if !["initialize", "session/cancel"].contains(&method) {
+            client.wake().await?;
+        }
         match method {
             "initialize" => {
                 self.agent.capabilities.replace(params["clientCapabilities"].clone());
@@ -138,7 +141,7 @@ impl<'a> Desk<'a> {
         conversation.replay(is_known).await?;
         let status = self.agent.status(&conversation.id).await?;
         let followed = conversation.clone();
-        let (follower, handle) = abortable(async move { followed.follow().await });
+        let (follower, handle) = abortable(async move { followed.follow(status.approval).await });
         self.followers.borrow_mut().push(follower.map(drop).boxed_local());
         self.open
             .borrow_mut()

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use relume_actors::{HistoryItem, ItemKind, Update};
 use serde_json::{Value, json};
 
+use crate::client::Edit;
 use crate::terminal;
 
 const BROKE_OFF: &str = "\n\n(That reply broke off, and is dropped.)\n\n";
@@ -98,6 +99,7 @@ impl Translator {
                     item.tool.as_deref().unwrap_or_default(),
                     &arguments,
                     &self.workspace,
+                    false,
                 );
                 self.calls.push((item.seq, call["content"][0]["type"] == "diff"));
                 (call["sessionUpdate"], call["status"]) = ("tool_call".into(), "in_progress".into());
@@ -133,13 +135,17 @@ impl Translator {
     }
 }
 
-pub fn call_of(id: &str, tool: &str, arguments: &Value, workspace: &Path) -> Value {
+/// Only while a call is held is its file known to be as it was before the call.
+pub fn call_of(id: &str, tool: &str, arguments: &Value, workspace: &Path, is_held: bool) -> Value {
     let field = |key: &str| arguments[key].as_str();
     let (path, shown) = (field("path").map(|path| workspace.join(path)), |source: &str, language| {
         fenced(&terminal::revealed(source), language)
     });
-    let diff =
-        |old: Option<&str>, new: &str| json!({"type": "diff", "path": path, "oldText": old, "newText": new});
+    let whole = || shown(&format!("{arguments:#}"), "json");
+    let diff = || match Edit::of(arguments, workspace) {
+        Some(Edit { old, new, .. }) => json!({"type": "diff", "path": path, "oldText": old, "newText": new}),
+        None => whole(),
+    };
     let (kind, title, content) = match (tool, field("command"), field("path")) {
         ("shell", Some(command), _) => ("execute", command.to_owned(), Some(shown(command, "sh"))),
         ("python", ..) => (
@@ -148,16 +154,14 @@ pub fn call_of(id: &str, tool: &str, arguments: &Value, workspace: &Path) -> Val
             field("code").map(|code| shown(code, "python")),
         ),
         ("text_editor", Some("view"), Some(name)) => ("read", format!("Read {name}"), None),
-        ("text_editor", Some("write" | "create"), Some(name)) => {
-            ("edit", format!("Write {name}"), field("file_text").map(|new| diff(None, new)))
-        }
-        ("text_editor", _, Some(name)) => (
+        ("text_editor", Some("write" | "create"), Some(name)) => (
             "edit",
-            format!("Edit {name}"),
-            field("new_str").map(|new| diff(Some(field("old_str").unwrap_or_default()), new)),
+            format!("Write {name}"),
+            if is_held { Some(diff()) } else { field("file_text").map(|new| shown(new, "")) },
         ),
+        ("text_editor", _, Some(name)) => ("edit", format!("Edit {name}"), Some(diff())),
         ("workflow", ..) => ("think", "Plan".into(), None),
-        _ => ("other", tool.to_owned(), Some(shown(&format!("{arguments:#}"), "json"))),
+        _ => ("other", tool.to_owned(), Some(whole())),
     };
     let locations: Vec<_> =
         path.iter().filter(|_| tool == "text_editor").map(|path| json!({"path": path})).collect();

@@ -1,5 +1,6 @@
 //! The command line's side of the HTTP API. It starts the daemon, and rides out its crashes.
 
+mod edit;
 mod launch;
 mod updates;
 mod waits;
@@ -14,6 +15,7 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::edit::Edit;
 pub use self::updates::Heard;
 pub use self::waits::{Wait, put_to_user};
 use crate::home::{Address, Home, Presence};
@@ -124,6 +126,14 @@ impl Client {
         self.send::<()>(Method::PUT, &format!("{}/environment", session_path(session)?), &variables())
             .await?;
         self.attached.borrow_mut().insert(session.to_owned());
+        Ok(())
+    }
+
+    /// For a new request of the user's, which starts even a daemon that was stopped, as a new command would.
+    pub async fn wake(&self) -> anyhow::Result<()> {
+        if matches!(self.home.presence(), Presence::Down) && self.home.was_stopped() {
+            launch::start_daemon(&self.home).await?;
+        }
         Ok(())
     }
 

@@ -90,6 +90,7 @@ async fn open(
     id: Option<String>,
     workspace: Option<PathBuf>,
 ) -> anyhow::Result<SessionInfo> {
+    client.wake().await?;
     let Some(id) = id else {
         return turn::open(client, &SessionArgs { session: None, workspace, json: false }, |_| random_hex(4))
             .await;

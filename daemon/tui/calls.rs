@@ -1,10 +1,13 @@
 //! How a call, its result and a diff look.
 
+use std::path::Path;
+
 use relume_actors::{Diff, FileStatus, HistoryItem, PendingApproval};
 use serde_json::Value;
 
 use super::markdown::code;
 use super::text::{Line, Look, beside, hanging, paragraphs, shortened};
+use crate::client::Edit;
 use crate::terminal::revealed;
 
 const CODE_LINES: usize = 8;
@@ -94,7 +97,7 @@ pub fn diff(Diff { files, is_cut, .. }: &Diff, width: usize) -> Vec<Line> {
 }
 
 /// All of it, since the user must not allow what they have not seen.
-pub fn held(pending: &PendingApproval, width: usize) -> Vec<Line> {
+pub fn held(pending: &PendingApproval, workspace: &Path) -> Vec<Line> {
     let mut fields = pending.arguments.as_object().cloned().unwrap_or_default();
     let mut take = |key: &str| Some(revealed(&text_of(&fields.shift_remove(key)?)));
     let mut lines = match pending.name.as_str() {
@@ -102,9 +105,11 @@ pub fn held(pending: &PendingApproval, width: usize) -> Vec<Line> {
         "shell" => take("command").map(|source| code(&source, "shell")),
         "text_editor" => {
             let title = [take("command"), take("path")].into_iter().flatten().collect::<Vec<_>>().join(" ");
-            let (old, new) = (take("old_str").unwrap_or_default(), [take("new_str"), take("file_text")]);
-            let new = new.into_iter().flatten().collect::<Vec<_>>().join("\n");
-            Some([Line::of(Look::STRONG, &title)].into_iter().chain(change(&old, &new)).collect())
+            let changes = Edit::of(&pending.arguments, workspace).map(|Edit { old, new, keys }| {
+                keys.into_iter().for_each(|key| _ = take(key));
+                change(&revealed(&old.unwrap_or_default()), &revealed(&new))
+            });
+            Some([Line::of(Look::STRONG, &title)].into_iter().chain(changes.unwrap_or_default()).collect())
         }
         _ => None,
     }
@@ -115,7 +120,7 @@ pub fn held(pending: &PendingApproval, width: usize) -> Vec<Line> {
             code(&revealed(&text_of(value)), ""),
         ));
     }
-    lines.iter().flat_map(|line| line.folded(width)).collect()
+    lines
 }
 
 /// `mcp_server_tool_hash` less its two ends.

@@ -50,7 +50,7 @@ impl Composer {
                 self.recall.older(self.editor.text()).into_iter().for_each(|text| self.set(text))
             }
             (KeyCode::Down, _) | (KeyCode::Char('n'), true) if !self.editor.move_by_row(1, width - 2) => {
-                self.recall.newer().into_iter().for_each(|text| self.set(text))
+                self.recall.newer(self.editor.text()).into_iter().for_each(|text| self.set(text))
             }
             _ => self.editor.press(key),
         }
@@ -73,6 +73,10 @@ impl Composer {
         self.recall.add(&text);
         self.close_completions();
         text
+    }
+
+    pub fn has_completions(&self) -> bool {
+        self.completions.is_some()
     }
 
     /// False if none were open.

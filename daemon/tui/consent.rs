@@ -4,11 +4,12 @@ use relume_actors::{Answer, Decision, PendingApproval, Question};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
-use super::dialog::{Dialog, OWN_ROWS};
+use super::calls;
+use super::dialog::Dialog;
 use super::menu::Choice;
 use super::state::Ui;
 use super::text::{Line, Look};
-use super::{calls, screen};
+use super::transcript::block;
 use crate::client::{Wait, put_to_user};
 use crate::commands::fields::typed;
 use crate::commands::questions::{fields_of, label};
@@ -30,33 +31,34 @@ impl Ui<'_> {
     async fn decide(&self, held: &PendingApproval) -> anyhow::Result<()> {
         let who = held.subagent.as_ref().map_or("The model".into(), |id| format!("The subagent {id}"));
         let title = format!("{who} asks to call {}", revealed(&held.name));
+        let (rules, for_session) =
+            (revealed(&held.rules.join(" and ")), format!("{} for this session", held.name));
         let mut choices =
-            vec![Choice::on('y', "Allow"), Choice::on('a', format!("Allow {} for this session", held.name))];
-        choices.extend(
-            (!held.rules.is_empty())
-                .then(|| Choice::on('r', format!("Always allow {}", revealed(&held.rules.join(" and "))))),
-        );
+            vec![Choice::on('y', "Allow"), Choice::on('a', format!("Allow {for_session}")).confirmed()];
+        let lasting = format!("Always allow {rules}");
+        choices.extend((!rules.is_empty()).then(|| Choice::on('r', &lasting).confirmed()));
         choices.push(Choice::on('n', "Deny, and say why"));
-        let size = screen::size();
-        let is_long = calls::held(held, size.width - 2).len() + choices.len() + OWN_ROWS > size.height;
-        if is_long {
-            self.print(|width| calls::held(held, width));
-        }
+        let lines = calls::held(held, &self.info.borrow().workspace);
         let decided = loop {
-            let shown = held.clone();
+            let (lines, lasting) = (lines.clone(), Line::of(Look::FAINT, &format!("r: {lasting}")));
             let body = move |width| {
-                if is_long {
-                    vec![Line::of(Look::FAINT, "It is shown in full above.")]
-                } else {
-                    calls::held(&shown, width)
-                }
+                let in_full =
+                    if lasting.width() > width { block(lasting.wrapped(width)) } else { Vec::new() };
+                lines.iter().flat_map(|line| line.folded(width)).chain(in_full).collect()
             };
             let dialog = Dialog::choose(&title, choices.clone()).showing(body).unasked();
             let dialog = dialog.where_escape(if held.subagent.is_some() { "deny" } else { "interrupt" });
             let decision = match self.choose(dialog).await.and_then(|index| choices[index].key) {
-                Some('a') => Decision::Always,
+                Some('a') => {
+                    self.say(Look::FAINT, &format!("Allowed {for_session}."));
+                    Decision::Always
+                }
                 Some('r') => {
                     self.client.send::<Value>(Method::PATCH, "/rules", &json!({"allow": held.rules})).await?;
+                    self.say(
+                        Look::FAINT,
+                        &format!("Allowed {rules} from now on. `relume rules` can take that back."),
+                    );
                     Decision::Allow
                 }
                 Some('n') => {
@@ -111,6 +113,7 @@ impl Ui<'_> {
     }
 
     pub async fn interrupt(&self) -> anyhow::Result<()> {
+        self.change(|state| state.transcript.keeps_broken_reply = true);
         self.client
             .send::<Value>(Method::POST, &format!("{}/interrupt", self.path), &json!({}))
             .await

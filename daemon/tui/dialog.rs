@@ -1,14 +1,19 @@
 //! A question that takes the composer's place until it is answered.
 
+use std::time::{Duration, Instant};
+
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::editor::Editor;
 use super::menu::{Choice, Menu};
 use super::screen::{Frame, Size};
 use super::text::{Line, Look, beside, hanging, paragraphs};
+use super::transcript::block;
 
 /// What it has besides its body and its list.
-pub const OWN_ROWS: usize = 7;
+const OWN_ROWS: usize = 7;
+/// Before this, a key cannot have been meant for a dialog that came unasked.
+const TIME_TO_NOTICE: Duration = Duration::from_millis(400);
 
 pub struct Dialog {
     title: String,
@@ -22,6 +27,11 @@ pub struct Dialog {
     pub is_unasked: bool,
     /// `!` and `>` close it, and go to the composer.
     pub yields_to_code: bool,
+    /// The user asked to see it, though there is a draft.
+    pub is_summoned: bool,
+    shown_at: Option<Instant>,
+    /// Its body did not fit, and has gone to the scrollback.
+    has_spilled: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,6 +47,13 @@ pub enum Reply {
     /// For a search, what fits no choice.
     Typed(String),
     Dismissed,
+}
+
+pub enum Pressed {
+    Nothing,
+    Replied(Reply),
+    /// It is the start of a message, and no answer.
+    Wrote(String),
 }
 
 impl Dialog {
@@ -65,8 +82,9 @@ impl Dialog {
         self.showing(move |width| paragraphs(Look::PLAIN, &text, width))
     }
 
-    pub fn starting_at(self, place: Option<usize>) -> Self {
-        Self { menu: self.menu.starting_at(place), ..self }
+    pub fn starting_at(mut self, place: Option<usize>) -> Self {
+        self.menu.move_to(place.unwrap_or(0));
+        self
     }
 
     pub fn where_escape(self, escape: &'static str) -> Self {
@@ -88,39 +106,73 @@ impl Dialog {
         }
     }
 
-    pub fn press(&mut self, key: KeyEvent) -> Option<Reply> {
+    pub fn takes_keys(&self) -> bool {
+        !self.is_unasked || self.shown_at.is_some_and(|time| time.elapsed() >= TIME_TO_NOTICE)
+    }
+
+    /// It starts afresh when it is next shown.
+    pub fn withdraw(&mut self) {
+        (self.is_summoned, self.shown_at) = (false, None);
+        self.typed.set(String::new());
+        self.menu.move_to(0);
+    }
+
+    pub fn press(&mut self, key: KeyEvent) -> Pressed {
         match (key.code, key.modifiers - KeyModifiers::SHIFT) {
-            (KeyCode::Esc, _) | (KeyCode::Char('c'), KeyModifiers::CONTROL) => Some(Reply::Dismissed),
-            (KeyCode::Enter, _) => Some(
-                self.menu
-                    .chosen()
-                    .map_or_else(|| Reply::Typed(self.typed.text().trim().into()), Reply::Chosen),
-            ),
-            _ if self.menu.press(key) => None,
-            (KeyCode::Char(typed), KeyModifiers::NONE) if self.kind == Kind::Choose => self
-                .menu
-                .choices
-                .iter()
-                .position(|choice| choice.key == Some(typed.to_ascii_lowercase()))
-                .map(Reply::Chosen),
-            _ if self.kind == Kind::Choose => None,
+            (KeyCode::Esc, _) | (KeyCode::Char('c'), KeyModifiers::CONTROL) => {
+                return Pressed::Replied(Reply::Dismissed);
+            }
+            (KeyCode::Enter, _) => {
+                let typed = || Reply::Typed(self.typed.text().trim().into());
+                return Pressed::Replied(self.menu.chosen().map_or_else(typed, Reply::Chosen));
+            }
+            _ if self.menu.press(key) => {}
+            (KeyCode::Char(letter), KeyModifiers::NONE) if self.kind == Kind::Choose => {
+                return self.press_letter(letter);
+            }
+            _ if self.kind == Kind::Choose => {}
             _ => {
                 self.typed.press(key);
                 self.menu.narrow(self.typed.text());
-                None
             }
         }
+        Pressed::Nothing
     }
 
-    pub fn add_to(&self, frame: &mut Frame, Size { width, height }: Size) {
+    /// Only a first letter chooses, since a second makes a word.
+    fn press_letter(&mut self, letter: char) -> Pressed {
+        let has_key = |choice: &Choice| choice.key == Some(letter.to_ascii_lowercase());
+        match self.menu.choices.iter().position(has_key).filter(|_| self.typed.text().is_empty()) {
+            Some(index) if self.menu.choices[index].needs_enter => {
+                self.typed.set(letter.into());
+                self.menu.move_to(index);
+            }
+            Some(index) => return Pressed::Replied(Reply::Chosen(index)),
+            None if self.is_unasked => return Pressed::Wrote(format!("{}{letter}", self.typed.text())),
+            None => {}
+        }
+        Pressed::Nothing
+    }
+
+    /// Returns what is for the scrollback.
+    pub fn add_to(&mut self, frame: &mut Frame, Size { width, height }: Size) -> Vec<Line> {
+        self.shown_at.get_or_insert_with(Instant::now);
         let (look, margin) =
             (if self.is_unasked { Look::YELLOW } else { Look::CYAN }, Line::of(Look::PLAIN, "  "));
         frame.rows.extend([Line::default(), Line::of(look, &"─".repeat(width))]);
         frame.rows.extend(beside(&margin, paragraphs(Look::STRONG, &self.title, width - 2)));
-        let body = (self.body)(width - 2);
-        if !body.is_empty() {
-            frame.rows.extend([Line::default()].into_iter().chain(beside(&margin, body)));
+        let (mut body, mut spilled) = (block(beside(&margin, (self.body)(width - 2))), Vec::new());
+        let choices = self.menu.rows(width, height.saturating_sub(OWN_ROWS + 1));
+        if self.has_spilled || (!body.is_empty() && body.len() + choices.len() + OWN_ROWS > height) {
+            let whole = std::mem::replace(
+                &mut body,
+                block(vec![Line::of(Look::FAINT, "  It is shown in full above.")]),
+            );
+            if !std::mem::replace(&mut self.has_spilled, true) {
+                spilled = whole;
+            }
         }
+        frame.rows.extend(body);
         frame.rows.push(Line::default());
         if self.kind != Kind::Choose {
             let (mut hidden, mut typed) = (Editor::default(), &self.typed);
@@ -135,13 +187,17 @@ impl Dialog {
                 layout.rows.iter().map(|row| Line::of(Look::PLAIN, row)).collect(),
             ));
         }
-        frame.rows.extend(self.menu.rows(width, height.saturating_sub(OWN_ROWS + 1)));
+        frame.rows.extend(choices);
         let how = match self.kind {
+            Kind::Choose if !self.typed.text().is_empty() => "enter to confirm",
             Kind::Choose => "↑↓ and enter to choose",
             Kind::Search => "type to search · ↑↓ and enter to choose",
             Kind::Text | Kind::Secret => "enter to go on",
         };
-        frame.rows.push(Line::of(Look::FAINT, &format!("  {how} · esc to {}", self.escape)));
+        let how =
+            if self.takes_keys() { format!("  {how} · esc to {}", self.escape) } else { String::new() };
+        frame.rows.push(Line::of(Look::FAINT, &how));
+        spilled
     }
 
     fn new(title: String, kind: Kind, choices: Vec<Choice>) -> Self {
@@ -154,6 +210,9 @@ impl Dialog {
             escape: "go back",
             is_unasked: false,
             yields_to_code: false,
+            is_summoned: false,
+            shown_at: None,
+            has_spilled: false,
         }
     }
 }

@@ -35,7 +35,11 @@ impl Ui<'_> {
         loop {
             let Err(error) = self.hear_events().await else { continue };
             if Refusal::has_code(&error, "not_found") {
-                self.change(|state| state.leaving = Some(Leaving::Deleted));
+                // A terminal that leaves an unused session deletes it, and that must not throw this one out.
+                self.change(|state| {
+                    let is_unused = state.transcript.last_seq == 0;
+                    state.leaving = Some(if is_unused { Leaving::Switch(None) } else { Leaving::Deleted })
+                });
                 return Ok(());
             }
             self.change(|state| state.trouble = Some(format!("Waiting, since {error}.")));

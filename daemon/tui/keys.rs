@@ -1,11 +1,9 @@
 //! What a key or a paste does.
 
-use std::time::Instant;
-
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use relume_actors::SessionState;
 
-use super::dialog::{Dialog, Reply};
+use super::dialog::{Dialog, Pressed, Reply};
 use super::menu::Choice;
 use super::screen;
 use super::state::{Leaving, State, Ui};
@@ -33,9 +31,9 @@ impl Ui<'_> {
     }
 
     pub fn paste(&self, text: &str) {
-        self.change(|state| match state.dialog() {
+        self.change(|state| match state.dialog().filter(|dialog| !dialog.is_unasked) {
             Some(dialog) => dialog.paste(text),
-            None => state.hint = (!state.composer.editor.insert(text)).then_some(TOO_LONG),
+            None => state.write(text),
         });
         self.complete_word();
     }
@@ -64,37 +62,55 @@ impl Ui<'_> {
 
 impl State<'_> {
     fn press(&mut self, key: KeyEvent, is_busy: bool) -> Option<Deed> {
-        let (hint, is_empty, width) =
-            (self.hint.take(), self.composer.editor.text().is_empty(), screen::size().width);
+        let (hint, is_empty, width) = (self.hint.take(), !self.has_draft(), screen::size().width);
         let control = if let (KeyCode::Char(letter), KeyModifiers::CONTROL) = (key.code, key.modifiers) {
             letter
         } else {
             ' '
         };
         let has_dialog = self.dialog().is_some();
+        let summons =
+            key.code == KeyCode::Tab && self.is_dialog_deferred() && !self.composer.has_completions();
         match (control, self.dialog()) {
             ('z', _) => return Some(Deed::Suspend),
             ('l', _) => return Some(Deed::ClearScreen),
-            ('d', _) if is_empty || has_dialog => {
-                self.leaving = Some(Leaving::Quit);
-                return None;
-            }
+            ('o', _) => self.finished.extend(self.transcript.last_result_whole(width)),
+            ('d', _) if is_empty || has_dialog => self.leaving = Some(Leaving::Quit),
             (_, Some(dialog)) if dialog.yields_to_code && matches!(key.code, KeyCode::Char('!' | '>')) => {
-                self.close_dialog(Reply::Dismissed)
+                self.close_dialog(Reply::Dismissed);
+                return self.press(key, is_busy);
             }
-            (_, Some(dialog)) => {
-                let reply = dialog.press(key)?;
-                self.close_dialog(reply);
-                return None;
-            }
-            (_, None) => {}
+            (_, Some(dialog)) if dialog.takes_keys() => match dialog.press(key) {
+                Pressed::Replied(reply) => self.close_dialog(reply),
+                Pressed::Wrote(text) => self.write(&text),
+                Pressed::Nothing => {}
+            },
+            _ if summons => self.top_dialog().into_iter().for_each(|dialog| dialog.is_summoned = true),
+            _ => return self.press_in_composer(key, control, hint, is_busy),
         }
+        None
+    }
+
+    fn write(&mut self, text: &str) {
+        self.withdraw_dialog();
+        self.hint = (!self.composer.editor.insert(text)).then_some(TOO_LONG);
+    }
+
+    /// `hint` is the one that this key has cleared.
+    fn press_in_composer(
+        &mut self,
+        key: KeyEvent,
+        control: char,
+        hint: Option<&str>,
+        is_busy: bool,
+    ) -> Option<Deed> {
+        self.withdraw_dialog();
         match (key.code, control) {
             (KeyCode::Esc, _) => {
                 return (!self.composer.close_completions() && is_busy).then_some(Deed::Interrupt);
             }
             (KeyCode::BackTab, _) => return Some(Deed::NextMode),
-            (_, 'c') if !is_empty => _ = self.composer.take(),
+            (_, 'c') if self.has_draft() => _ = self.composer.take(),
             (_, 'c') if hint == Some(PRESS_AGAIN) => self.leaving = Some(Leaving::Quit),
             (_, 'c') => {
                 self.hint = Some(PRESS_AGAIN);
@@ -102,12 +118,7 @@ impl State<'_> {
             }
             (_, 'r') => return Some(Deed::SearchRecall),
             (_, 'g') => return Some(Deed::EditDraft),
-            (_, 'o') => self.finished.extend(self.transcript.last_result_whole(width)),
-            _ => {
-                let sent = self.composer.press(key, width);
-                self.typed_at = sent.is_none().then(Instant::now);
-                return sent.map(Deed::Obey);
-            }
+            _ => return self.composer.press(key, screen::size().width).map(Deed::Obey),
         }
         None
     }

@@ -139,9 +139,8 @@ impl Writer {
             }
             TagEnd::CodeBlock => {
                 let (block, language) = self.code.take().unwrap_or_default();
-                let rows =
-                    code(&block, &language).iter().flat_map(|line| line.folded(self.room() - 2)).collect();
-                self.add_block(beside(&Line::of(Look::PLAIN, "  "), rows));
+                // The terminal is left to wrap it, so that a long command is copied as one line.
+                self.add_block(beside(&Line::of(Look::PLAIN, "  "), code(&block, &language)));
             }
             TagEnd::BlockQuote(_) | TagEnd::Item => {
                 self.end_line();

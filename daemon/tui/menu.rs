@@ -10,8 +10,9 @@ const MOST_ROWS: usize = 8;
 pub struct Choice {
     pub label: String,
     pub detail: String,
-    /// Picks it at once.
+    /// Picks it at once, or with `needs_enter` only moves to it.
     pub key: Option<char>,
+    pub needs_enter: bool,
 }
 
 #[derive(Default)]
@@ -24,11 +25,15 @@ pub struct Menu {
 
 impl Choice {
     pub fn new(label: impl Into<String>, detail: impl Into<String>) -> Self {
-        Self { label: label.into(), detail: detail.into(), key: None }
+        Self { label: label.into(), detail: detail.into(), ..Self::default() }
     }
 
     pub fn on(key: char, label: impl Into<String>) -> Self {
         Self { key: Some(key), ..Self::new(label, "") }
+    }
+
+    pub fn confirmed(self) -> Self {
+        Self { needs_enter: true, ..self }
     }
 }
 
@@ -37,8 +42,8 @@ impl Menu {
         Self { shown: (0..choices.len()).collect(), choices, place: 0 }
     }
 
-    pub fn starting_at(self, place: Option<usize>) -> Self {
-        Self { place: place.unwrap_or(0), ..self }
+    pub fn move_to(&mut self, place: usize) {
+        self.place = place;
     }
 
     /// Keeps those that have every word, and puts those that begin with it first.

@@ -45,12 +45,17 @@ use crate::client::Client;
 
 const SHORTEST_FRAME: Duration = Duration::from_millis(16);
 
+type Signals = SelectAll<futures::stream::BoxStream<'static, ()>>;
+
 struct Console {
     screen: Screen,
     /// None while another program has the terminal.
     events: Option<EventStream>,
-    /// Each of them detaches.
-    signals: SelectAll<futures::stream::BoxStream<'static, ()>>,
+    /// Each of these two detaches.
+    endings: Signals,
+    /// Those that keys send while another program has the terminal.
+    interruptions: Signals,
+    continuations: Signals,
 }
 
 /// Returns how the session was left, and as what.
@@ -90,15 +95,17 @@ async fn run(ui: &Ui<'_>, console: &mut Console) -> anyhow::Result<Leaving> {
             return Ok(leaving);
         }
         let is_moving =
-            ui.info.borrow().state == SessionState::Running || ui.state.borrow_mut().is_dialog_deferred();
+            ui.info.borrow().state == SessionState::Running || ui.state.borrow_mut().is_dialog_settling();
         let wait = if is_stale { SHORTEST_FRAME } else { Duration::from_millis(view::SPINNER_STEP_MS) };
         let events = console.events.get_or_insert_with(EventStream::new);
         let deed = tokio::select! {
             biased;
-            _ = console.signals.next() => return Ok(Leaving::Quit),
+            _ = console.endings.next() => return Ok(Leaving::Quit),
+            _ = console.interruptions.next() => return Ok(Leaving::Quit),
+            _ = console.continuations.next() => { console.screen.recover()?; is_stale = true; None }
             () = sleep_until(drawn_at + wait), if is_stale || is_moving => {
                 // A dialog whose wait ends just after this drawing needs one more.
-                is_stale = ui.state.borrow_mut().is_dialog_deferred();
+                is_stale = ui.state.borrow_mut().is_dialog_settling();
                 draw(ui, &mut console.screen)?;
                 drawn_at = Instant::now();
                 None
@@ -149,14 +156,10 @@ fn draw(ui: &Ui<'_>, screen: &mut Screen) -> io::Result<()> {
 
 impl Console {
     fn take() -> io::Result<Self> {
-        let kinds =
-            [SignalKind::terminate(), SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit()];
-        let stream_of = |kind| {
-            signal(kind)
-                .map(|mut own| futures::stream::poll_fn(move |context| own.poll_recv(context)).boxed())
-        };
         Ok(Self {
-            signals: kinds.into_iter().map(stream_of).collect::<io::Result<_>>()?,
+            endings: signals(&[SignalKind::terminate(), SignalKind::hangup()])?,
+            interruptions: signals(&[SignalKind::interrupt(), SignalKind::quit()])?,
+            continuations: signals(&[SignalKind::from_raw(libc::SIGCONT)])?,
             screen: Screen::take()?,
             events: None,
         })
@@ -164,8 +167,17 @@ impl Console {
 
     async fn lend<T>(&mut self, work: impl Future<Output = T>) -> io::Result<T> {
         self.events = None;
-        self.screen.lend(work).await
+        let done = self.screen.lend(work).await;
+        while self.interruptions.next().now_or_never().is_some() {}
+        done
     }
+}
+
+fn signals(kinds: &[SignalKind]) -> io::Result<Signals> {
+    let stream_of = |kind: &SignalKind| {
+        signal(*kind).map(|mut own| futures::stream::poll_fn(move |context| own.poll_recv(context)).boxed())
+    };
+    kinds.iter().map(stream_of).collect()
 }
 
 async fn edited(draft: &str) -> anyhow::Result<String> {

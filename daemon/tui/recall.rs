@@ -36,25 +36,39 @@ impl Recall {
         if let Some((_, draft)) = self.browsing.take() {
             self.add(&draft);
         }
-        if text.trim().is_empty() || self.entries().last().is_some_and(|last| last == text) {
-            return;
-        }
-        self.entries().push(text.into());
-        let _ = self.store(&format!("{}\n", serde_json::json!(text)));
+        self.keep(text);
     }
 
-    pub fn older(&mut self, draft: &str) -> Option<String> {
+    /// `shown` is what the composer has now.
+    pub fn older(&mut self, shown: &str) -> Option<String> {
         let count = self.entries().len();
         let index = self.browsing.as_ref().map_or(count, |(index, _)| *index).checked_sub(1)?;
-        self.browsing.get_or_insert_with(|| (index, draft.into())).0 = index;
+        self.keep_if_edited(shown);
+        self.browsing.get_or_insert_with(|| (index, shown.into())).0 = index;
         self.entries().get(index).cloned()
     }
 
-    pub fn newer(&mut self) -> Option<String> {
+    pub fn newer(&mut self, shown: &str) -> Option<String> {
+        let count = self.entries().len();
+        self.keep_if_edited(shown);
         let (index, draft) = self.browsing.take()?;
-        let Some(entry) = self.entries().get(index + 1).cloned() else { return Some(draft) };
+        let Some(entry) = self.entries()[..count].get(index + 1).cloned() else { return Some(draft) };
         self.browsing = Some((index + 1, draft));
         Some(entry)
+    }
+
+    fn keep_if_edited(&mut self, shown: &str) {
+        let browsed = self.browsing.as_ref().map(|(index, _)| *index);
+        if browsed.is_some_and(|index| self.entries()[index] != shown) {
+            self.keep(shown);
+        }
+    }
+
+    fn keep(&mut self, text: &str) {
+        if !text.trim().is_empty() && self.entries().last().is_none_or(|last| last != text) {
+            self.entries().push(text.into());
+            let _ = self.store(&format!("{}\n", serde_json::json!(text)));
+        }
     }
 
     fn store(&self, line: &str) -> anyhow::Result<()> {

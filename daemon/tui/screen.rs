@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crossterm::terminal;
+use rustix::termios::{LocalModes, OptionalActions, Termios, tcgetattr, tcsetattr};
 
 use super::text::Line;
 
@@ -34,6 +35,8 @@ pub struct Frame {
 
 pub struct Screen {
     has_colour: bool,
+    /// As the terminal was at first. A shell that has it meanwhile may be using others.
+    modes: Termios,
     shown: Frame,
     shown_at: Size,
 }
@@ -45,9 +48,9 @@ impl Screen {
             give_back();
             report(panic);
         }));
-        let screen =
-            Self { has_colour: crate::terminal::has_colour(), shown: Frame::default(), shown_at: size() };
-        take_over().map(|()| screen)
+        let (has_colour, modes) = (crate::terminal::has_colour(), tcgetattr(io::stdin())?);
+        let screen = Self { has_colour, modes, shown: Frame::default(), shown_at: size() };
+        screen.take_over().map(|()| screen)
     }
 
     /// Adds `finished` to the scrollback, and puts `frame` below it.
@@ -88,7 +91,24 @@ impl Screen {
         self.draw(&[], Frame::default(), size())?;
         give_back();
         let done = work.await;
-        take_over().map(|()| done)
+        self.take_over().map(|()| done)
+    }
+
+    /// After a stop that came from outside, the shell has reset the terminal and written to it.
+    pub fn recover(&mut self) -> io::Result<()> {
+        if tcgetattr(io::stdin())?.local_modes.contains(LocalModes::ISIG) {
+            give_back();
+            self.shown = Frame::default();
+            self.take_over()?;
+        }
+        Ok(())
+    }
+
+    fn take_over(&self) -> io::Result<()> {
+        tcsetattr(io::stdin(), OptionalActions::Now, &self.modes)?;
+        terminal::enable_raw_mode()?;
+        IS_TAKEN.store(true, Ordering::Relaxed);
+        write(MODES_ON)
     }
 
     /// A terminal that is made narrower folds the rows that it has.
@@ -132,12 +152,6 @@ pub fn size() -> Size {
     let (columns, rows) =
         terminal::size().ok().filter(|(columns, rows)| *columns > 0 && *rows > 0).unwrap_or((80, 24));
     Size { width: usize::from(columns - 1).max(LEAST_WIDTH), height: rows.into() }
-}
-
-fn take_over() -> io::Result<()> {
-    terminal::enable_raw_mode()?;
-    IS_TAKEN.store(true, Ordering::Relaxed);
-    write(MODES_ON)
 }
 
 fn give_back() {

@@ -64,7 +64,7 @@ pub fn choices(catalog: Option<&Catalog>) -> Vec<Choice> {
 }
 
 fn is_own(id: &str) -> bool {
-    id == "exit" || OWN.iter().any(|(name, _)| name[1..] == *id)
+    ["exit", "clear"].contains(&id) || OWN.iter().any(|(name, _)| name[1..] == *id)
 }
 
 impl Ui<'_> {
@@ -117,7 +117,10 @@ impl Ui<'_> {
                 self.pick_setting("effort", "How hard is the model to reason?", &levels, arguments).await?
             }
             "sessions" => self.pick_session().await?,
-            "new" => leave(Leaving::Switch(None)),
+            "new" | "clear" => {
+                self.change(|state| state.composer.restore(arguments));
+                leave(Leaving::Switch(None))
+            }
             "diff" => match self.client.get::<Diff>(&format!("{}/diff", self.path)).await? {
                 diff if diff.files.is_empty() => self.say(Look::FAINT, "The last turn changed no files."),
                 diff => self.print(|width| calls::diff(&diff, width)),

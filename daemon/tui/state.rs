@@ -1,7 +1,7 @@
 //! All that is shown of one session, and the handle by which tasks change it and ask the user.
 
 use std::cell::RefCell;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use relume_actors::clients::Status;
 use relume_actors::{Catalog, SessionInfo};
@@ -14,9 +14,6 @@ use super::screen;
 use super::text::{Line, Look, beside, paragraphs};
 use super::transcript::{Transcript, block};
 use crate::client::Client;
-
-/// So that a key that was meant for the draft decides nothing.
-const PAUSE_IN_TYPING: Duration = Duration::from_millis(700);
 
 pub struct Ui<'a> {
     pub client: &'a Client,
@@ -45,7 +42,6 @@ pub struct State<'a> {
     /// Takes the status line's place until the next key.
     pub hint: Option<&'static str>,
     pub running_since: Option<Instant>,
-    pub typed_at: Option<Instant>,
     /// The history before this has not been shown.
     pub earlier: Option<String>,
     pub leaving: Option<Leaving>,
@@ -71,7 +67,6 @@ impl<'a> Ui<'a> {
             trouble: None,
             hint: None,
             running_since: None,
-            typed_at: None,
             earlier: None,
             leaving: None,
         };
@@ -125,16 +120,35 @@ impl<'a> Ui<'a> {
 }
 
 impl State<'_> {
-    /// The one that has the keyboard.
+    /// The one that is shown.
     pub fn dialog(&mut self) -> Option<&mut Dialog> {
         let is_deferred = self.is_dialog_deferred();
-        self.dialogs.last_mut().filter(|_| !is_deferred).map(|(dialog, _)| dialog)
+        self.top_dialog().filter(|_| !is_deferred)
     }
 
+    /// One that came unasked keeps out of the way of a draft.
     pub fn is_dialog_deferred(&mut self) -> bool {
+        let has_draft = self.has_draft();
+        self.top_dialog().is_some_and(|dialog| dialog.is_unasked && !dialog.is_summoned && has_draft)
+    }
+
+    /// Whether time alone will change how it is shown.
+    pub fn is_dialog_settling(&mut self) -> bool {
+        let has_draft = self.has_draft();
+        self.top_dialog().is_some_and(|dialog| !dialog.takes_keys() && (dialog.is_summoned || !has_draft))
+    }
+
+    pub fn top_dialog(&mut self) -> Option<&mut Dialog> {
         self.dialogs.retain(|(_, sender)| !sender.is_closed());
-        self.dialogs.last().is_some_and(|(dialog, _)| dialog.is_unasked)
-            && self.typed_at.is_some_and(|time| time.elapsed() < PAUSE_IN_TYPING)
+        self.dialogs.last_mut().map(|(dialog, _)| dialog)
+    }
+
+    pub fn has_draft(&self) -> bool {
+        !self.composer.editor.text().is_empty()
+    }
+
+    pub fn withdraw_dialog(&mut self) {
+        self.top_dialog().into_iter().for_each(Dialog::withdraw);
     }
 
     pub fn close_dialog(&mut self, reply: Reply) {

@@ -16,6 +16,8 @@ const NOTICE_LINES: usize = 8;
 #[derive(Default)]
 pub struct Transcript {
     pub last_seq: u64,
+    /// The user has interrupted, and may still want to read what they stopped.
+    pub keeps_broken_reply: bool,
     text: String,
     /// `text` at this width.
     rendered: Option<(usize, Vec<Line>)>,
@@ -33,15 +35,16 @@ impl Transcript {
         match update {
             Update::Item(item) if item.seq > self.last_seq => {
                 self.last_seq = item.seq;
-                self.drop_reply();
-                return self.finish(*item, width);
+                self.keeps_broken_reply &= item.kind == ItemKind::Notice;
+                let broken = self.drop_reply(width);
+                return broken.into_iter().chain(self.finish(*item, width)).collect();
             }
             Update::Text(more) => (self.text, self.rendered) = (std::mem::take(&mut self.text) + &more, None),
             Update::Reasoning(more) => append_to_tail(&mut self.reasoning, &more),
             Update::Output { call, text } if self.calls.first().is_some_and(|own| own.seq == call) => {
                 append_to_tail(&mut self.output, &text)
             }
-            Update::Discard => self.drop_reply(),
+            Update::Discard => return self.drop_reply(width),
             _ => {}
         }
         Vec::new()
@@ -67,9 +70,8 @@ impl Transcript {
             rows.extend(block(beside(&Line::of(Look::PLAIN, "  "), last(thought, REASONING_LINES))));
         }
         self.rendered.take_if(|(own, _)| *own != width);
-        rows.extend(
-            self.rendered.get_or_insert_with(|| (width, block(reply(&self.text, width)))).1.iter().cloned(),
-        );
+        let folded = || block(reply(&self.text, width).iter().flat_map(|line| line.folded(width)).collect());
+        rows.extend(self.rendered.get_or_insert_with(|| (width, folded())).1.iter().cloned());
         rows
     }
 
@@ -128,8 +130,10 @@ impl Transcript {
             .collect()
     }
 
-    fn drop_reply(&mut self) {
+    fn drop_reply(&mut self, width: usize) -> Vec<Line> {
+        let kept = std::mem::take(&mut self.keeps_broken_reply).then(|| block(reply(&self.text, width)));
         (self.text, self.reasoning, self.rendered) = Default::default();
+        kept.unwrap_or_default()
     }
 }
 

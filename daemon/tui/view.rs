@@ -31,7 +31,7 @@ pub fn frame(state: &mut State<'_>, info: &SessionInfo, size: Size) -> Frame {
         }
         (_, Some(why), _) => notice("‖ ", &format!("Paused: {why}. /resume goes on, and esc ends the turn.")),
         _ if info.state == SessionState::AwaitingApproval && is_deferred => {
-            notice("! ", "A call waits for you. It shows when you stop typing.")
+            notice("! ", "A call waits for you. Tab shows it, and keeps your draft.")
         }
         (.., Some(time)) if info.state == SessionState::Running => {
             let rest = format!(" {} · esc to interrupt", duration(time.as_secs()));
@@ -46,7 +46,8 @@ pub fn frame(state: &mut State<'_>, info: &SessionInfo, size: Size) -> Frame {
         state.outbox.iter().map(|own| Line::of(Look::FAINT, &format!("  ↳ {:.400}", own.typed))).collect();
     frame.rows.extend(shortened(unsent, MOST_UNSENT_ROWS));
     if let Some(dialog) = state.dialog() {
-        dialog.add_to(&mut frame, size);
+        let spilled = dialog.add_to(&mut frame, size);
+        state.finished.extend(spilled);
         return frame;
     }
     let placeholder = match info.state {

@@ -81,6 +81,7 @@ async fn the_past_has_the_very_request_and_restarts_are_marked() {
     let history = world.history().await;
     let past = world.get(&format!("/sessions/s/past?seq={}", history[1]["seq"])).await;
     assert_eq!((texts(&past), &past["next_seq"]), (vec!["one", "two"], &history[2]["seq"]));
+    assert_eq!(past["session"]["state"], "idle");
     let path = format!("/journal/request?stream=session/s&seq={}", past["request"]["seq"]);
     assert_eq!(world.request(Method::GET, &path).send().await.unwrap().text().await.unwrap(), sent);
 

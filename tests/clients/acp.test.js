@@ -247,3 +247,26 @@ test("commands, limits and failures reach the editor, and bad input harms nothin
   (await world.model.next()).refuse(400, "no such model");
   await ended;
 });
+
+test("an edit is shown against its file, an attachment mentions nothing, and a stopped daemon is woken", async (t) => {
+  const [world, editor] = await begun(t);
+  world.write("a.txt", "precious\n");
+  await world.cli("daemon", "stop");
+  const ended = editor.prompt("see", { type: "resource", resource: { uri: "file:///b", text: "cc @a.txt" } });
+  const edits = [
+    [{ command: "write", file_text: "new" }, ["precious\n", "new"]],
+    [{ command: "insert", insert_line: 1, insert_text: "more" }, ["", "more"]],
+  ];
+  for (const [edit, texts] of edits) {
+    const request = await world.model.next();
+    assert.doesNotMatch(request.text, /precious/);
+    request.call("text_editor", { path: "a.txt", ...edit });
+    const { params, answer } = await editor.question();
+    assert.deepEqual([params.toolCall.content[0].oldText, params.toolCall.content[0].newText], texts);
+    answer(selected("deny"));
+  }
+  (await world.model.next()).answer("fine");
+  assert.equal(await ended, "end_turn");
+  await world.api("PATCH", `/sessions/${editor.sessionId}/configuration`, { approval: "plan" });
+  await until(() => editor.of("current_mode_update")[0]?.currentModeId === "plan");
+});

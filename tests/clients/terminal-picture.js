@@ -29,14 +29,14 @@ async function play(world) {
   await terminal.shows("mock/model-1");
   terminal.enter("Retries wait far too long. Find out why in @backoff.py and mend it.");
   (await world.model.next()).call("python", { code: "from backoff import delay\n[delay(n) for n in range(9)]" });
-  await terminal.shows("asks to call python");
+  await terminal.shows("asks to call python", "enter to choose");
   terminal.press("y");
   const edit = { command: "str_replace", path: "backoff.py", old_str: "max(cap", new_str: "min(cap" };
   (await world.model.next())
     .stream("The **cap** acts as a floor: `max` should be `min`, so even the first retry waits 30 s.")
     .call("text_editor", edit);
   (await world.model.next()).call("shell", { command: "python3 -m unittest && git diff --stat" });
-  await terminal.shows("asks to call shell");
+  await terminal.shows("asks to call shell", "enter to choose");
   return terminal.tmux("capture-pane", "-p", "-e");
 }
 

@@ -4,6 +4,7 @@ import test from "node:test";
 import { Terminal } from "./tmux.js";
 import { ROOT, until, World } from "./world.js";
 
+const ARMED = "enter to choose";
 const IDLE = "Ask, or / for commands";
 
 async function attached(t, config, size) {
@@ -24,7 +25,7 @@ test("a turn with an approval goes through a kill -9, with no gap, repeat or los
   const gate = await world.gate();
   terminal.enter("count once");
   (await world.model.next()).call("shell", { command: `echo ran >>log; seq 41 41; ${gate.command}; seq 42 42` });
-  await terminal.shows("The model asks to call shell", "echo ran >>log");
+  await terminal.shows("The model asks to call shell", "echo ran >>log", ARMED);
   await world.kill();
   terminal.press("y");
   await gate.reached();
@@ -69,9 +70,10 @@ test("a stopped daemon is waited for, and what is typed meanwhile is sent once",
 test("typing steers, esc interrupts, and a second terminal sees it all and may decide", async (t) => {
   const [world, terminal] = await attached(t);
   const other = await Terminal.open(world, "relume attach s");
+  world.write("a.txt", "precious\n");
   terminal.enter("begin");
   (await world.model.next()).call("text_editor", { command: "write", path: "a.txt", file_text: "one\ntwo\n" });
-  await Promise.all([terminal, other].map((one) => one.shows("write a.txt", "+two", "Deny, and say why")));
+  await Promise.all([terminal, other].map((one) => one.shows("write a.txt", "-precious", "+two", ARMED)));
   other.press("n");
   await other.shows("Tell the model why not");
   other.enter("use b.txt");
@@ -82,35 +84,39 @@ test("typing steers, esc interrupts, and a second terminal sees it all and may d
   terminal.enter("and be quick");
   await until(async () => (await world.api("GET", "/sessions/s")).queued === 1);
   request.call("shell", { command: "git status" });
-  await terminal.shows("Always allow shell(git status)");
-  terminal.press("r");
+  await terminal.shows("Always allow shell(git status)", ARMED);
+  terminal.press("r", "Enter");
   request = await world.model.next();
   assert.equal(lastMessage(request), "and be quick");
   assert.deepEqual((await world.api("GET", "/rules")).allow, ["shell(git status)"]);
+  request.stream("Half a thought");
+  await terminal.shows("Half a thought");
   terminal.press("Escape");
   await Promise.all([terminal, other].map((one) => one.shows("› and be quick", "The user interrupted", IDLE)));
+  assert.deepEqual([terminal.count("Half a thought"), terminal.count("Allowed shell(git status)")], [1, 1]);
 });
 
-test("keys that were meant for a draft decide no approval, and a long call is shown whole", async (t) => {
-  const [world, terminal] = await attached(t);
+test("keys that were meant for a draft decide no approval, and all that is allowed is shown", async (t) => {
+  const [world, terminal] = await attached(t, {}, { columns: 80, rows: 45 });
   terminal.enter("go");
   const request = await world.model.next();
-  const code = Array.from({ length: 80 }, (_, number) => `line_${number} = '\u202e'`).join("\n");
-  // A key that is held down.
-  terminal.tmux(
-    "run-shell",
-    "-b",
-    `while [ ! -e ${world.root}/released ]; do tmux -S ${terminal.socket} send-keys y; sleep 0.02; done`,
-  );
-  await terminal.shows("› y");
-  request.call("python", { code });
-  await terminal.shows("It shows when you stop typing");
-  fs.writeFileSync(`${world.root}/released`, "");
-  await terminal.shows("line_0 = '\\u{202e}'", "line_40", "line_79", "shown in full above");
+  const echoes = Array.from({ length: 25 }, (_, number) => `echo 'L${number} नमस्ते \u202e'`);
+  terminal.paste("please ");
+  await terminal.shows("› please");
+  request.call("shell", { command: [...echoes, "git status; cargo build; npm run x; docker compose up"].join("\n") });
+  await terminal.shows("Tab shows it");
+  terminal.type("yarn");
+  terminal.press("Tab");
+  await terminal.shows("L0 नमस्ते \\u{202e}'", /shell\(docker\s+compose\)/, ARMED);
+  terminal.resize(80, 15);
+  await terminal.shows("L0 ", "L24 ", "shown in full above");
+  terminal.enter(" and");
+  await terminal.shows("↳ please yarn and", ARMED);
+  terminal.type("also");
+  await terminal.shows("› also", "Tab shows it");
   assert.equal((await world.api("GET", "/sessions/s")).state, "awaiting_approval");
-  terminal.paste("y\n");
   terminal.press("Escape");
-  await terminal.shows("The user interrupted", "› yy");
+  await terminal.shows("The user interrupted", "› also");
 });
 
 test("Markdown, code and diffs are drawn, and no output commands the terminal", async (t) => {
@@ -239,7 +245,7 @@ test("a server's question is a form, and the status line counts the servers", as
   terminal.enter("ask me");
   const request = await world.model.next();
   request.call(request.body.tools.find((tool) => tool.function.name.startsWith("mcp_fake_ask")).function.name, {});
-  await terminal.shows("y  Answer");
+  await terminal.shows("y  Answer", ARMED);
   terminal.press("y");
   await terminal.shows("name (string)");
   terminal.enter("Ada");
@@ -284,11 +290,10 @@ test("leaving detaches, keeps the draft and restores the terminal, however it co
   await world.say("s", "work");
   const request = await world.model.next();
   const terminal = await Terminal.open(world, "modes=$(stty -g)");
-  const own = () =>
-    world.processes().find((pid) => fs.readFileSync(`/proc/${pid}/cmdline`, "utf8") === "relume\0attach\0");
+  const own = (words) => world.processes().find((pid) => fs.readFileSync(`/proc/${pid}/cmdline`, "utf8") === words);
   const ways = {
     keys: () => terminal.press("C-c", "C-d"),
-    signal: () => process.kill(own(), "SIGTERM"),
+    signal: () => process.kill(own("relume\0attach\0"), "SIGTERM"),
     deletion: () => world.cli("rm", "s"),
   };
   for (const [name, leave] of Object.entries(ways)) {
@@ -309,13 +314,33 @@ test("leaving detaches, keeps the draft and restores the terminal, however it co
   await terminal.shows(IDLE, "mock/model-1");
   terminal.press("Up", "Up", "C-g");
   await terminal.shows("› edited by signal");
-  terminal.press("C-z");
-  await terminal.shows("Stopped");
-  terminal.enter("fg");
-  await terminal.shows("› edited by signal");
+  for (const stop of [() => terminal.press("C-z"), () => process.kill(own("relume\0"), "SIGTSTP")]) {
+    stop();
+    await terminal.shows(/Stopped.*\n\$/);
+    terminal.enter("clear; fg");
+    await terminal.until((text) => text.includes("› edited by signal") && !text.includes("Stopped"), "a redrawing");
+  }
   terminal.close();
   await until(async () => (await world.api("GET", "/sessions")).items.length === 0);
   await assert.rejects(world.cli(), { code: 2, message: /needs a terminal/ });
+});
+
+test("neither another terminal's leaving nor ctrl+c in the editor ends a terminal", async (t) => {
+  const world = await World.open(t);
+  const first = await Terminal.open(world, "relume");
+  await first.shows("mock/model-1");
+  const [{ id }] = (await world.api("GET", "/sessions")).items;
+  const second = await Terminal.open(world, `EDITOR='tail -f' relume attach ${id}`);
+  await second.shows("mock/model-1");
+  second.type("my draft");
+  first.press("C-d");
+  await second.until(() => second.count("/workspace") === 2 && second.count("› my draft") === 1, "a new session");
+  second.press("C-g");
+  await second.shows(/^my draft/m);
+  second.press("C-c");
+  await second.shows("The draft is as it was");
+  second.type("!");
+  await second.shows("› my draft!");
 });
 
 test("a long session shows its tail first, and the rest on request", async (t) => {

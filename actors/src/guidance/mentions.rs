@@ -65,7 +65,9 @@ impl Guidance {
     }
 }
 
+/// What a client has attached itself follows the user's words, and mentions nothing.
 fn mentions(message: &str) -> impl Iterator<Item = &str> {
+    let message = message.split("\n\n<file path=").next().unwrap_or_default();
     let begins_word = |start: usize| {
         message[..start].chars().next_back().is_none_or(|one| one.is_whitespace() || one == '(')
     };

@@ -237,6 +237,11 @@ impl Open {
         self.compaction.measure(self.transcript.len(), usage);
         let tokens =
             if usage.input == 0 { self.context_tokens() } else { usage.input.saturating_add(usage.output) };
+        // Only by whole percents, since each change is a write to the index.
+        let used = ContextUse { tokens, window: self.window_tokens() };
+        if self.context_use.is_none_or(|old| old.tokens.abs_diff(tokens) >= used.window / 100) {
+            self.context_use = Some(used);
+        }
         self.change_turn(|turn| {
             turn.usage.add(usage);
             turn.spent =

@@ -8,6 +8,7 @@ use crate::runtime::Entity;
 use crate::{Error, HistoryItem, SessionInfo, kernel};
 
 const ITEMS: usize = 50;
+const EVENTS_TO_AN_END: usize = 4;
 
 #[derive(Serialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -38,7 +39,14 @@ impl Past {
         let items = history::page_before(timeline, asked_seq.saturating_add(1), ITEMS)?.items;
         let (seq, mut session, mut request) =
             (items.last().map_or(0, |item| item.seq), Session::Absent, None);
-        timeline.each_through(seq, |moment| {
+        let next_seq = history::page(timeline, seq, 1)?.items.pop().map(|item| item.seq);
+        // A turn ends just after its last item.
+        let following = timeline.read(seq, EVENTS_TO_AN_END)?;
+        let end = following
+            .iter()
+            .take_while(|moment| Some(moment.seq) != next_seq)
+            .find(|moment| matches!(moment.event, Event::TurnEnded { .. }));
+        timeline.each_through(end.map_or(seq, |moment| moment.seq), |moment| {
             if matches!(moment.event, Event::RequestRecorded { .. }) {
                 request = Some((moment.seq, moment.stamp.seq));
             }
@@ -49,7 +57,7 @@ impl Past {
         };
         Ok(Self {
             seq,
-            next_seq: history::page(timeline, seq, 1)?.items.pop().map(|item| item.seq),
+            next_seq,
             last_seq: timeline.last_item()?,
             session: session
                 .open()

@@ -162,7 +162,10 @@ impl Tree {
                 catalog.commands.iter().take(50).map(|command| format!("/{}", command.id)).collect();
             return Err(Error::new(
                 ErrorKind::Invalid,
-                format!("there is no command /{id:.80}; the commands are {}", known.join(", ")),
+                format!(
+                    "there is no command /{id:.80}; besides a client's own, there are {}",
+                    known.join(", ")
+                ),
             ));
         };
         let arguments = prompt_arguments(prompt, arguments)
