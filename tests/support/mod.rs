@@ -82,7 +82,7 @@ impl World {
             folder,
             home,
             workspace,
-            binary: env!("CARGO_BIN_EXE_relume").into(),
+            binary: std::env::var_os("RELUME_BINARY").unwrap_or(env!("CARGO_BIN_EXE_relume").into()).into(),
             model,
             config,
             http,

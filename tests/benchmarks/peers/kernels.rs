@@ -1,0 +1,54 @@
+//! A kernel's start, its memory, and a cell, beside ipykernel's.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::table::{Pair, Table};
+use super::{answer_of, proportional_megabytes, start_script};
+use crate::figures::*;
+use crate::support::*;
+
+const ROUNDS: usize = 9;
+const CELLS: usize = 200;
+
+#[derive(Default)]
+struct Figures {
+    starts: Vec<Duration>,
+    cells: Vec<Duration>,
+    megabytes: f64,
+}
+
+pub async fn compare(table: &mut Table, installed: &Path) {
+    let (mut own, mut peer) = (Figures::default(), Figures::default());
+    for _ in 0..ROUNDS {
+        let world = World::started(Protocol::Chat).await;
+        own.starts.push(cell(&world, 0).await);
+        for number in 1..=CELLS {
+            own.cells.push(cell(&world, number).await);
+        }
+        let family = world.processes().into_iter().filter(|pid| *pid != daemon_pid(&world));
+        own.megabytes += family.map(proportional_megabytes).sum::<f64>() / ROUNDS as f64;
+
+        let found =
+            answer_of(start_script(&world, installed, "ipykernel_peer.py", &[&CELLS.to_string()])).await;
+        let time = |seconds: &Value| Duration::from_secs_f64(seconds.as_f64().unwrap());
+        peer.starts.push(time(&found["start"]));
+        peer.cells.extend(found["cells"].as_array().unwrap().iter().map(time));
+        peer.megabytes += found["bytes"].as_f64().unwrap() / 1e6 / ROUNDS as f64;
+    }
+    let rows = [
+        ("`1+1`, durable in relume", "ms", median(&own.cells), median(&peer.cells), 5),
+        ("kernel start", "ms", median(&own.starts), median(&peer.starts), 8),
+        ("kernel memory", "MB", own.megabytes, peer.megabytes, 3),
+    ];
+    for (measure, unit, own, theirs, divisor) in rows {
+        table.pair(Pair { measure, unit, own, peer: ("ipykernel", theirs) }, divisor, "");
+    }
+}
+
+async fn cell(world: &World, number: usize) -> Duration {
+    let request = world.request(Method::PUT, &format!("/sessions/s/inputs/c{number}?wait=80"));
+    let (request, began) = (request.json(&json!({"kind": "cell", "code": "1+1"})), Instant::now());
+    assert_eq!(answer(request).await.1["turn"]["output"], "2\n");
+    began.elapsed()
+}
