@@ -5,9 +5,25 @@ if sys.version_info < (3, 9):  # noqa: UP036
     sys.exit("relume needs Python 3.9 or later, and this is " + sys.version.split()[0])
 # A file in the workspace must not stand in for a standard module here.
 sys.path[:] = [entry for entry in sys.path if entry]
-import json  # noqa: E402
+import marshal
+import os
 
-for name, source in json.loads(sys.stdin.buffer.readline()):
-    sys.modules[name] = module = type(sys)(name)
-    exec(compile(source, "<relume>", "exec"), vars(module))
+# A child compiles them while this process imports, and takes the compiler's memory with it when it ends.
+incoming, outgoing = os.pipe()
+if (compiler := os.fork()) == 0:
+    with open(outgoing, "wb") as pipe:
+        # This JSON is a Python literal too, and importing `json` takes longer than half the compiling.
+        for name, source in eval(sys.stdin.buffer.readline()):
+            marshal.dump((name, compile(source, "<relume>", "exec")), pipe)
+    os._exit(0)
+os.close(outgoing)
+import json  # noqa: E402, F401
+
+with open(incoming, "rb") as compiled:
+    while compiled.peek(1):
+        name, code = marshal.load(compiled)
+        sys.modules[name] = module = type(sys)(name)
+        exec(code, vars(module))
+if os.waitpid(compiler, 0)[1]:
+    sys.exit("relume's kernel did not compile")
 module.main()
