@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use crate::Error;
 use crate::folder::{has_format, open_for_update};
-use crate::storage::sled::Sled;
-use crate::storage::{Medium, Storage};
+use crate::storage::disk::Disk;
+use crate::storage::{Medium, Storage, tail};
 use crate::watermark::{self, Watermark, pause_commits};
 
 const BLOCK_BYTES: u64 = 1 << 20;
@@ -31,8 +31,8 @@ impl Medium for CopyOf {
             .map_err(|error| Error::Storage(format!("copying it to {}: {error}", copy.path().display())))?;
         let watermark =
             Watermark::open(copy.path()).map_err(|error| Watermark::read(folder).err().unwrap_or(error))?;
-        let sled = Sled::open(&copy.path().join("sled"), watermark)?;
-        Ok(Box::new(sled.with_read_only(Some("it is a copy for reading".into()))))
+        let disk = Disk::open(copy.path(), watermark)?;
+        Ok(Box::new(disk.with_read_only(Some("it is a copy for reading".into()))))
     }
 
     fn has_room(&self) -> bool {
@@ -49,7 +49,7 @@ fn copy_at_one_instant(from: &Path, to: &Path) -> io::Result<()> {
         if pass == 2 {
             _pause = Some(pause_commits(from)?);
         }
-        let mut names = vec![PathBuf::from(watermark::FILE)];
+        let mut names = Vec::from([watermark::FILE, tail::FILE].map(PathBuf::from));
         for entry in [from, to].into_iter().flat_map(|folder| fs::read_dir(folder.join("sled"))).flatten() {
             names.push(Path::new("sled").join(entry?.file_name()));
         }

@@ -6,7 +6,8 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::storage::sled::{Sled, copy_unsettled_segments};
+use crate::storage::disk::Disk;
+use crate::storage::sled::copy_unsettled_segments;
 use crate::storage::{Medium, Storage};
 use crate::watermark::{self, Watermark};
 use crate::{Error, FORMAT};
@@ -43,7 +44,7 @@ impl Folder {
 
     /// The format file is written last and nothing is committed before it, so a folder with neither
     /// that nor a raised watermark is a creation that was cut short.
-    fn create(&self) -> Result<Sled, Error> {
+    fn create(&self) -> Result<Disk, Error> {
         let sled_dir = self.dir.join("sled");
         if sled_dir.exists() {
             if Watermark::read(&self.dir) != Ok(0) {
@@ -52,27 +53,27 @@ impl Folder {
             fs::remove_dir_all(&sled_dir)?;
         }
         write_durably(&self.dir.join(watermark::FILE), &Watermark::bytes(0))?;
-        let sled = Sled::open(&sled_dir, Watermark::open(&self.dir)?)?;
+        let disk = Disk::open(&self.dir, Watermark::open(&self.dir)?)?;
         write_durably(&self.dir.join("format"), format!("{FORMAT}\n").as_bytes())?;
         sync_path(&self.dir.join(".."))?;
-        Ok(sled)
+        Ok(disk)
     }
 
     /// sled blanks what it takes for a torn tail, which after damage is data that salvage could have used.
-    fn open_existing(&self) -> Result<Sled, Error> {
+    fn open_existing(&self) -> Result<Disk, Error> {
         let (sled_dir, before_open) = (self.dir.join("sled"), self.dir.join(BEFORE_OPEN));
         // One that is there already is from an opening that failed, and has more.
         if !before_open.exists() && copy_unsettled_segments(&sled_dir, &before_open).is_err() {
             let _ = fs::remove_file(&before_open);
         }
-        let open = || Sled::open(&sled_dir, Watermark::open(&self.dir)?);
-        let sled = match open() {
+        let open = || Disk::open(&self.dir, Watermark::open(&self.dir)?);
+        let disk = match open() {
             Err(Error::Storage(_)) if fs::remove_file(self.dir.join("ballast")).is_ok() => open(),
             opened => opened,
         }?;
-        crate::reader::Reader { storage: &sled, durable: 0 }.last_position()?;
+        crate::reader::Reader { storage: &disk, durable: 0 }.last_position()?;
         let _ = fs::remove_file(before_open);
-        Ok(sled)
+        Ok(disk)
     }
 
     /// There is room to write while the ballast is in place and a third as much fits beside it.
@@ -90,10 +91,10 @@ impl Folder {
 
 impl Medium for Folder {
     fn open(&self, after_failure: bool) -> Result<Box<dyn Storage>, Error> {
-        let sled = if has_format(&self.dir)? { self.open_existing()? } else { self.create()? };
+        let disk = if has_format(&self.dir)? { self.open_existing()? } else { self.create()? };
         let no_room = self.make_room(after_failure).err();
         let read_only = no_room.map(|error| format!("{}: {error}", self.dir.display()));
-        Ok(Box::new(sled.with_read_only(read_only)))
+        Ok(Box::new(disk.with_read_only(read_only)))
     }
 
     fn has_room(&self) -> bool {

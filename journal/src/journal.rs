@@ -65,8 +65,8 @@ impl Journal {
     fn on(medium: Arc<dyn Medium>, after_failure: bool) -> Result<Self, Error> {
         let writer = Arc::new(Writer::new(medium.open(after_failure)?)?);
         let thread = std::thread::Builder::new().name("journal".into()).spawn({
-            let writer = Arc::clone(&writer);
-            move || writer.run()
+            let (writer, medium) = (Arc::clone(&writer), Arc::clone(&medium));
+            move || writer.run(&*medium)
         })?;
         Ok(Self(Arc::new(Open {
             writer,

@@ -22,6 +22,7 @@ pub const HEADS: u8 = b'h';
 pub const INDEX: u8 = b'i';
 pub const RUNS: u8 = b'p';
 pub const RECORDS: u8 = b's';
+pub const ROUND: u8 = b't';
 
 /// Precedes a record's inline bytes.
 #[derive(Serialize, Deserialize)]
@@ -34,7 +35,7 @@ pub struct Header {
     pub blobs: Vec<(u64, BlobId)>,
 }
 
-/// The records of one append, kept under the position of the last.
+/// The records of one append. Runs that follow each other are kept as a list, under the position of the last record.
 #[derive(Serialize, Deserialize)]
 pub struct Run {
     pub stream: String,
@@ -114,7 +115,14 @@ pub fn contains(storage: &dyn Storage, key: &[u8]) -> Result<bool, Error> {
 }
 
 pub fn get(storage: &dyn Storage, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
-    storage.get(&chunk_key(key, 0))?.map(|first| complete(storage, key, first)).transpose()
+    get_through(|key| storage.get(key), key)
+}
+
+pub fn get_through(
+    get_chunk: impl Fn(&[u8]) -> Result<Option<Vec<u8>>, Error>,
+    key: &[u8],
+) -> Result<Option<Vec<u8>>, Error> {
+    get_chunk(&chunk_key(key, 0))?.map(|first| complete(get_chunk, key, first)).transpose()
 }
 
 /// Keys with their values, in order from `from`, while they start with `prefix`.
@@ -130,16 +138,20 @@ pub fn scan<'a>(
         .map(move |entry| {
             let (chunk_key, first) = entry?;
             let key = without_chunk_number(&chunk_key);
-            Ok((key.to_vec(), complete(storage, key, first)?))
+            Ok((key.to_vec(), complete(|key| storage.get(key), key, first)?))
         })
 }
 
-fn complete(storage: &dyn Storage, key: &[u8], first: Vec<u8>) -> Result<Vec<u8>, Error> {
+fn complete(
+    get_chunk: impl Fn(&[u8]) -> Result<Option<Vec<u8>>, Error>,
+    key: &[u8],
+    first: Vec<u8>,
+) -> Result<Vec<u8>, Error> {
     let damaged = || Error::Damaged(format!("{} fails its checksum", describe(key)));
     let mut sealed = unframe(&first).ok_or_else(damaged)?.2.to_vec();
     let mut count = 1;
     while sealed.len() == count * CHUNK_BYTES {
-        let next = storage.get(&chunk_key(key, count))?.unwrap_or_default();
+        let next = get_chunk(&chunk_key(key, count))?.unwrap_or_default();
         sealed.extend_from_slice(unframe(&next).ok_or_else(damaged)?.2);
         count += 1;
     }

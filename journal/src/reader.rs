@@ -54,14 +54,17 @@ impl Reader<'_> {
         while position <= self.durable && !page.is_full() {
             let missing = |position| Error::Damaged(format!("position {position} is missing"));
             let (key, value) = runs.next().transpose()?.ok_or_else(|| missing(position))?;
-            let (run, last) = (crate::decode::<Run>(&value)?, layout::number_in(&key));
-            let first = (last + 1).saturating_sub(run.count);
+            let (group, last) = (crate::decode::<Vec<Run>>(&value)?, layout::number_in(&key));
+            let mut first = (last + 1).saturating_sub(group.iter().map(|run| run.count).sum());
             if first > position {
                 return Err(missing(position));
             }
-            while position <= last && !page.is_full() {
-                page.push(self.record_at(&run.stream, run.first_seq + position - first, position)?);
-                position += 1;
+            for run in group {
+                while position < first + run.count && !page.is_full() {
+                    page.push(self.record_at(&run.stream, run.first_seq + position - first, position)?);
+                    position += 1;
+                }
+                first += run.count;
             }
         }
         Ok(page.records)

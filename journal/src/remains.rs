@@ -12,7 +12,7 @@ use crate::folder::{BEFORE_OPEN, has_format};
 use crate::layout::{self, BLOBS, HEADS, Header, RECORDS};
 use crate::reader::Reader;
 use crate::storage::sled::SEGMENT_BYTES;
-use crate::storage::{Batch, Entries, Storage};
+use crate::storage::{Batch, Entries, Storage, tail};
 use crate::watermark::Watermark;
 use crate::{BlobId, Error, Record};
 
@@ -36,8 +36,10 @@ impl Remains {
         if let Err(newer @ Error::NewerFormat(_)) = has_format(folder) {
             return Err(newer);
         }
-        let files: Vec<_> =
-            ["sled/db", BEFORE_OPEN].iter().filter_map(|name| File::open(folder.join(name)).ok()).collect();
+        let files: Vec<_> = ["sled/db", tail::FILE, BEFORE_OPEN]
+            .iter()
+            .filter_map(|name| File::open(folder.join(name)).ok())
+            .collect();
         if files.is_empty() && Watermark::read(folder).is_err() {
             return Err(Error::Missing(folder.to_owned()));
         }
@@ -116,7 +118,7 @@ impl Found {
         let mut places = BTreeMap::<Vec<u8>, Place>::new();
         for (index, file) in files.iter().enumerate() {
             let (mut segment, mut base) = (Vec::new(), 0);
-            // No value that sled writes crosses the end of a segment.
+            // No value that sled writes crosses the end of a segment, and the tail is no longer than one.
             while file.take(SEGMENT_BYTES as u64).read_to_end(&mut segment)? > 0 {
                 for (range, key, data) in layout::chunks_in(&segment) {
                     let Some(rank) = rank(key, data) else { continue };

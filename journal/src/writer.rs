@@ -8,12 +8,13 @@ use tokio::sync::watch;
 
 use crate::layout::{self, HEADS, Header, INDEX, Run};
 use crate::reader::Reader;
-use crate::storage::{Batch, Storage};
+use crate::storage::{Batch, Medium, Storage};
 use crate::{Append, BlobId, Error, FORMAT};
 
 /// How long an append that no one waits for stays queued, so that a chain of appends shares one sync.
 const LINGER: Duration = Duration::from_millis(2);
 const REMEMBERED_HEADS: usize = 1024;
+const RUNS_PER_ENTRY: usize = 64;
 
 pub struct Writer {
     storage: RwLock<Option<Box<dyn Storage>>>,
@@ -126,8 +127,8 @@ impl Writer {
         self.wake.notify_one();
     }
 
-    pub fn run(&self) {
-        if let Err(error) = self.commit_until_closed() {
+    pub fn run(&self, medium: &dyn Medium) {
+        if let Err(error) = self.commit_until_closed(medium) {
             tracing::error!(%error, "a commit failed; it and every later append are discarded");
             self.queue().refusal = Some(error.clone());
             self.progress.send_modify(|progress| progress.ended = Some(error));
@@ -137,13 +138,26 @@ impl Writer {
         self.progress.send_modify(|progress| _ = progress.ended.get_or_insert(Error::Closed));
     }
 
-    fn commit_until_closed(&self) -> Result<(), Error> {
+    fn commit_until_closed(&self, medium: &dyn Medium) -> Result<(), Error> {
         while let Some(Group { writes, position, count }) = self.next_group() {
             self.read(|reader| commit(reader.storage, &writes, position))?;
             self.progress.send_modify(|progress| (progress.durable, progress.writes) = (position, count));
             self.queue().forget_stored_heads();
+            if self.read(|reader| Ok(reader.storage.is_due_for_reopening()))? {
+                self.reopen_storage(medium)?;
+            }
+        }
+        if let Err(error) = self.read(|reader| reader.storage.put_in_order()) {
+            tracing::warn!(%error, "the journal's last commits stay in its tail");
         }
         Ok(())
+    }
+
+    /// Readers wait meanwhile.
+    fn reopen_storage(&self, medium: &dyn Medium) -> Result<(), Error> {
+        let mut storage = self.storage.write().unwrap_or_else(PoisonError::into_inner);
+        storage.take();
+        storage.insert(medium.open(false)?).read_only().map_or(Ok(()), |why| Err(Error::Storage(why)))
     }
 
     fn next_group(&self) -> Option<Group> {
@@ -185,19 +199,26 @@ struct Group {
 fn commit(storage: &dyn Storage, writes: &[(u64, Write)], position: u64) -> Result<(), Error> {
     let mut batch = Batch::new();
     let (mut blobs, mut heads, mut index) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+    let mut runs = Vec::new();
     for (before, write) in writes {
         match write {
             Write::Blob(id, content) => _ = blobs.insert(*id, content),
             Write::Append(append) => {
                 if !append.payloads.is_empty() {
                     put_records(&mut batch, append, *before)?;
-                    heads.insert(append.stream.as_str(), append.first_seq + append.payloads.len() as u64 - 1);
+                    let (first_seq, count) = (append.first_seq, append.payloads.len() as u64);
+                    heads.insert(append.stream.as_str(), first_seq + count - 1);
+                    runs.push((before + count, Run { stream: append.stream.clone(), first_seq, count }));
                 }
                 let large = append.payloads.iter().flat_map(|payload| &payload.large);
                 blobs.extend(large.map(|large| (large.id, &large.content)));
                 index.extend(append.index.iter().map(|(key, value)| (key, value)));
             }
         }
+    }
+    for group in runs.chunks(RUNS_PER_ENTRY) {
+        let (ends, runs): (Vec<u64>, Vec<_>) = group.iter().map(|(end, run)| (*end, run)).unzip();
+        layout::put(&mut batch, &layout::run_key(ends[ends.len() - 1]), &crate::encode(&runs)?);
     }
     for (id, content) in blobs {
         if !layout::contains(storage, &layout::blob_key(id))? {
@@ -225,11 +246,5 @@ fn put_records(batch: &mut Batch, append: &Append, position_before: u64) -> Resu
         value.extend_from_slice(&payload.inline);
         layout::put(batch, &layout::record_key(&append.stream, append.first_seq + offset), &value);
     }
-    let run = Run {
-        stream: append.stream.clone(),
-        first_seq: append.first_seq,
-        count: append.payloads.len() as u64,
-    };
-    layout::put(batch, &layout::run_key(position_before + run.count), &crate::encode(&run)?);
     Ok(())
 }

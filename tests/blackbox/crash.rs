@@ -273,7 +273,7 @@ async fn a_long_home_path_and_a_replaced_binary_break_nothing() {
 }
 
 #[tokio::test]
-async fn a_journal_that_has_lost_its_tail_is_refused_by_name() {
+async fn a_journal_that_has_lost_its_end_is_refused_by_name() {
     let world = World::started(Protocol::Chat).await;
     world.eval("'something to lose'").await;
     world.ok(&["daemon", "stop", "--all"]).await;

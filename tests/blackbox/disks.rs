@@ -79,7 +79,7 @@ async fn on_a_full_disk_nothing_is_acknowledged_and_work_goes_on_once_there_is_r
     let filler = world.home.join("filler");
     assert!(fs::write(&filler, vec![1; 64 << 20]).is_err());
 
-    // What fits in the blocks that sled's file already has is stored. Then it must refuse.
+    // What fits in the tail, which has its blocks already, is stored. Then it must refuse.
     let mut acknowledged = Vec::new();
     let refusal = loop {
         let path = format!("/sessions/t{}", acknowledged.len());

@@ -15,7 +15,7 @@ use crate::session::view::timestamp;
 #[derive(Debug, Default, Serialize)]
 pub struct Stats {
     pub total: Tally,
-    /// What sled's files take.
+    /// What the journal's files take, less the ballast.
     pub disk_bytes: u64,
     pub first: Option<Timestamp>,
     pub last: Option<Timestamp>,
@@ -35,9 +35,10 @@ pub struct Tally {
 
 pub fn stats(home: &Path, progress: Progress<'_>) -> Result<Stats, Error> {
     let journal = copy_of(home)?;
-    let files =
-        std::fs::read_dir(Home(home.to_owned()).journal().join("sled")).into_iter().flatten().flatten();
-    let disk_bytes = files.filter_map(|file| file.metadata().ok()).map(|file| file.blocks() * 512).sum();
+    let folder = Home(home.to_owned()).journal();
+    let files = [folder.join("sled"), folder].into_iter().flat_map(std::fs::read_dir).flatten().flatten();
+    let files = files.filter(|file| file.file_name() != "ballast").filter_map(|file| file.metadata().ok());
+    let disk_bytes = files.map(|file| file.blocks() * 512).sum();
     let mut stats = Stats { disk_bytes, ..Stats::default() };
     for record in records(&journal, progress) {
         let record = record?;

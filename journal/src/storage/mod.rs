@@ -1,7 +1,11 @@
 //! The ordered key-value store beneath a journal.
 
+pub mod disk;
 pub mod memory;
 pub mod sled;
+pub mod tail;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 
@@ -29,10 +33,21 @@ pub trait Storage: Send + Sync {
     /// Entries in key order, starting at `from`.
     fn scan(&self, from: &[u8]) -> Entries<'_>;
 
+    /// Only for a space whose keys are never removed.
     fn last_key_in(&self, space: u8) -> Result<Option<Vec<u8>>, Error>;
 
     /// Stores and syncs `batch`, then raises the watermark to `position`. Called from one thread.
     fn commit(&self, batch: Batch, position: u64) -> Result<(), Error>;
+
+    /// Called after the last commit, if none has failed. Nothing is lost without it.
+    fn put_in_order(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Whether opening it now would keep the opening after a crash from taking long.
+    fn is_due_for_reopening(&self) -> bool {
+        false
+    }
 
     /// A position known to have been committed, kept apart from the data so that a lost tail shows.
     fn watermark(&self) -> u64;

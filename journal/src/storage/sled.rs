@@ -1,33 +1,28 @@
-//! sled 0.34, with the guards that make it keep the [`Storage`] contract. docs/journal.md gives the reasons.
+//! sled 0.34, with the guards that make a commit to it last. docs/journal.md gives the reasons.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
-use super::{Batch, Entries, Storage};
+use super::{Batch, Entries};
 use crate::Error;
 use crate::folder::{patiently, sync_path};
-use crate::watermark::Watermark;
 
 /// Fixed at creation. sled keeps two or three in memory, and rewrites one as it opens.
 pub const SEGMENT_BYTES: usize = 1 << 20;
-/// Divides a segment.
-const PADDING_BYTES: u64 = 128 << 10;
-const CACHE_BYTES: u64 = 16 << 20;
+const CACHE_BYTES: u64 = 4 << 20;
 
 pub struct Sled {
     db: sled::Db,
     /// sled's `flush` only starts the write-back, so the sync goes through this handle.
     data_file: File,
-    watermark: Watermark,
-    read_only: Option<String>,
 }
 
 impl Sled {
-    /// Opens or creates the database in `dir`. The caller holds the journal's lock.
-    pub fn open(dir: &Path, watermark: Watermark) -> Result<Self, Error> {
+    /// Opens or creates the database in `dir`.
+    pub fn open(dir: &Path) -> Result<Self, Error> {
         fs::create_dir_all(dir)?;
         remove_unfinished_snapshots(dir)?;
         // A killed process's last writes may be in the page cache alone. Nothing may be built on those.
@@ -45,39 +40,18 @@ impl Sled {
             || guarded(|| config.open()),
             |error| matches!(error, Error::Storage(cause) if cause.contains("could not acquire lock")),
         )?;
-        let data_file = File::options().append(true).open(dir.join("db"))?;
-        let sled = Self { data_file, db, watermark, read_only: None };
+        let sled = Self { data_file: File::options().write(true).open(dir.join("db"))?, db };
         sled.sync()?;
         sync_path(&dir.join("conf"))?;
         sync_path(dir)?;
         Ok(sled)
     }
 
-    pub fn with_read_only(self, read_only: Option<String>) -> Self {
-        Self { read_only, ..self }
-    }
-
-    fn sync(&self) -> Result<(), Error> {
-        guarded(|| self.db.flush())?;
-        // Only a matter of speed, so a full disk is for sled's next write to find.
-        let _ = self.pad();
-        Ok(self.data_file.sync_data()?)
-    }
-
-    /// Puts zeros ahead of sled's writes, since a sync that need not grow the file takes half the time. sled
-    /// reads zeros as the end of its log, and an append cannot overwrite anything that it has written.
-    fn pad(&self) -> io::Result<()> {
-        let length = self.data_file.metadata()?.len();
-        (&self.data_file).write_all(&vec![0; (length.next_multiple_of(PADDING_BYTES) - length) as usize])
-    }
-}
-
-impl Storage for Sled {
-    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+    pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
         Ok(guarded(|| self.db.get(key))?.map(|value| value.to_vec()))
     }
 
-    fn scan(&self, from: &[u8]) -> Entries<'_> {
+    pub fn scan(&self, from: &[u8]) -> Entries<'_> {
         let mut entries = self.db.range(from..);
         Box::new(std::iter::from_fn(move || {
             guarded(|| entries.next().transpose())
@@ -86,29 +60,35 @@ impl Storage for Sled {
         }))
     }
 
-    fn last_key_in(&self, space: u8) -> Result<Option<Vec<u8>>, Error> {
+    pub fn last_key_in(&self, space: u8) -> Result<Option<Vec<u8>>, Error> {
         let last = guarded(|| self.db.get_lt([space + 1]))?;
         Ok(last.map(|(key, _)| key.to_vec()).filter(|key| key.first() == Some(&space)))
     }
 
-    fn commit(&self, batch: Batch, position: u64) -> Result<(), Error> {
+    pub fn commit(&self, batch: &Batch) -> Result<(), Error> {
         let mut changes = sled::Batch::default();
         for (key, value) in batch {
             match value {
-                Some(value) => changes.insert(key, value),
-                None => changes.remove(key),
+                Some(value) => changes.insert(key.as_slice(), value.as_slice()),
+                None => changes.remove(key.as_slice()),
             }
         }
-        self.watermark
-            .raise_after(position, || guarded(|| self.db.apply_batch(changes)).and_then(|()| self.sync()))
+        guarded(|| self.db.apply_batch(changes))?;
+        free_garbage(batch.len());
+        self.sync()
     }
 
-    fn watermark(&self) -> u64 {
-        self.watermark.position_at_open
+    fn sync(&self) -> Result<(), Error> {
+        guarded(|| self.db.flush())?;
+        Ok(self.data_file.sync_data()?)
     }
+}
 
-    fn read_only(&self) -> Option<String> {
-        self.read_only.clone()
+/// sled leaves a copy of a leaf for each key that it writes, and frees a few hundred only every 128 operations.
+/// A batch counts as one.
+fn free_garbage(keys: usize) {
+    for _ in 0..keys / 64 + 3 {
+        crossbeam_epoch::pin().flush();
     }
 }
 

@@ -21,7 +21,10 @@ struct Figures {
 pub async fn compare(table: &mut Table, installed: &Path) {
     let (mut own, mut peer) = (Figures::default(), Figures::default());
     for _ in 0..ROUNDS {
-        let world = World::started(Protocol::Chat).await;
+        let mut world = World::new(Protocol::Chat).await;
+        // The same interpreter for both, since what its site-packages load at start-up counts.
+        world.configure(|config| config["python"] = json!(installed.join("python/bin/python")));
+        world.begin().await;
         own.starts.push(cell(&world, 0).await);
         for number in 1..=CELLS {
             own.cells.push(cell(&world, number).await);

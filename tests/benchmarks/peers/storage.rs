@@ -66,7 +66,8 @@ pub async fn sizes(table: &mut Table, installed: &Path) {
         request = world.model.next().await;
         if step == STEPS || step == 10 * STEPS {
             assert_eq!(request.results().iter().filter(|result| result.len() == 201).count(), step);
-            let files = files_under(&world.home.join("journal/sled"));
+            let mut files = files_under(&world.home.join("journal"));
+            files.retain(|file| !file.ends_with("ballast"));
             sizes.push(
                 files.iter().map(|file| file.metadata().unwrap().blocks() as f64 * 512.0 / 1e6).sum::<f64>(),
             );
