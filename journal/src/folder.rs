@@ -24,7 +24,7 @@ pub const BEFORE_OPEN: &str = "before-open";
 /// A journal's folder, locked for this process.
 pub struct Folder {
     dir: PathBuf,
-    _lock: File,
+    lock: File,
 }
 
 impl Folder {
@@ -35,11 +35,10 @@ impl Folder {
             let lock = open_for_update(&path)?;
             locked(lock.try_lock(), dir)?;
             // A replacement may have swapped the folder between the opening and the locking.
-            let is_current = fs::metadata(&path)?.ino() == lock.metadata()?.ino();
-            if is_current { Ok(lock) } else { Err(Error::Locked(dir.to_owned())) }
+            if is_at(&lock, &path) { Ok(lock) } else { Err(Error::Locked(dir.to_owned())) }
         };
         let lock = patiently(take, |error| matches!(error, Error::Locked(_)))?;
-        Ok(Self { dir: dir.to_owned(), _lock: lock })
+        Ok(Self { dir: dir.to_owned(), lock })
     }
 
     /// The format file is written last and nothing is committed before it, so a folder with neither
@@ -91,6 +90,9 @@ impl Folder {
 
 impl Medium for Folder {
     fn open(&self, after_failure: bool) -> Result<Box<dyn Storage>, Error> {
+        if !is_at(&self.lock, &self.dir.join("lock")) {
+            return Err(Error::Storage(format!("{} was moved or removed while in use", self.dir.display())));
+        }
         let disk = if has_format(&self.dir)? { self.open_existing()? } else { self.create()? };
         let no_room = self.make_room(after_failure).err();
         let read_only = no_room.map(|error| format!("{}: {error}", self.dir.display()));
@@ -133,6 +135,16 @@ pub fn patiently<T>(
 
 pub fn sync_path(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
+}
+
+/// After a failed sync, Linux marks the pages clean though the disk lacks them. The next opening must not read those.
+pub fn forget_unwritten(_file: &File) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fadvise(_file, 0, None, rustix::fs::Advice::DontNeed);
+}
+
+fn is_at(file: &File, path: &Path) -> bool {
+    matches!((file.metadata(), fs::metadata(path)), (Ok(own), Ok(named)) if own.ino() == named.ino())
 }
 
 fn locked(attempt: Result<(), TryLockError>, dir: &Path) -> Result<(), Error> {

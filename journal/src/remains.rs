@@ -16,6 +16,10 @@ use crate::storage::{Batch, Entries, Storage, tail};
 use crate::watermark::Watermark;
 use crate::{BlobId, Error, Record};
 
+/// Each file, and the size of the pieces in which it is read. No value that sled writes crosses the end of a segment.
+const SOURCES: [(&str, usize); 3] =
+    [("sled/db", SEGMENT_BYTES), (tail::FILE, usize::MAX), (BEFORE_OPEN, SEGMENT_BYTES)];
+
 /// The records that a search of a journal's files finds intact. The files are only read.
 ///
 /// A stream is kept up to the last whole append before its first missing record, since what follows a hole
@@ -36,10 +40,8 @@ impl Remains {
         if let Err(newer @ Error::NewerFormat(_)) = has_format(folder) {
             return Err(newer);
         }
-        let files: Vec<_> = ["sled/db", tail::FILE, BEFORE_OPEN]
-            .iter()
-            .filter_map(|name| File::open(folder.join(name)).ok())
-            .collect();
+        let open = |(name, piece_bytes)| Some((File::open(folder.join(name)).ok()?, piece_bytes));
+        let files: Vec<_> = SOURCES.into_iter().filter_map(open).collect();
         if files.is_empty() && Watermark::read(folder).is_err() {
             return Err(Error::Missing(folder.to_owned()));
         }
@@ -114,12 +116,11 @@ struct Place {
 }
 
 impl Found {
-    fn in_files(files: Vec<File>) -> Result<Self, Error> {
+    fn in_files(files: Vec<(File, usize)>) -> Result<Self, Error> {
         let mut places = BTreeMap::<Vec<u8>, Place>::new();
-        for (index, file) in files.iter().enumerate() {
+        for (index, (file, piece_bytes)) in files.iter().enumerate() {
             let (mut segment, mut base) = (Vec::new(), 0);
-            // No value that sled writes crosses the end of a segment, and the tail is no longer than one.
-            while file.take(SEGMENT_BYTES as u64).read_to_end(&mut segment)? > 0 {
+            while file.take(*piece_bytes as u64).read_to_end(&mut segment)? > 0 {
                 for (range, key, data) in layout::chunks_in(&segment) {
                     let Some(rank) = rank(key, data) else { continue };
                     if places.get(key).is_none_or(|known| known.rank < rank) {
@@ -136,7 +137,7 @@ impl Found {
                 segment.clear();
             }
         }
-        Ok(Self { files, places })
+        Ok(Self { files: files.into_iter().map(|(file, _)| file).collect(), places })
     }
 
     /// Each stream, with the highest sequence number that a head or a record shows it to have had.

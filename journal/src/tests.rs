@@ -180,6 +180,8 @@ async fn sled_never_uses_its_unsynced_blob_files() {
     let journal = Journal::open(folder.path()).unwrap();
     for seq in 1..=4 {
         store(&journal, Append::new("a", seq, 0).record(Payload::from_bytes(&noise(seq, 3 << 20)))).await;
+        // The next commit waits until sled has taken that one.
+        store(&journal, append("b", seq, &["next"])).await;
         assert_eq!(fs::read_dir(folder.path().join("sled/blobs")).unwrap().count(), 0);
     }
 }

@@ -1,6 +1,7 @@
 //! The queue of appends, and the thread that commits it in groups.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, RwLock};
 use std::time::Duration;
 
@@ -128,13 +129,16 @@ impl Writer {
     }
 
     pub fn run(&self, medium: &dyn Medium) {
-        if let Err(error) = self.commit_until_closed(medium) {
+        // sled panics if it cannot sync as it closes.
+        let ended = catch_unwind(AssertUnwindSafe(|| self.commit_until_closed(medium)));
+        if let Err(error) = ended.unwrap_or_else(|_| Err(Error::Storage("the writer panicked".into()))) {
             tracing::error!(%error, "a commit failed; it and every later append are discarded");
             self.queue().refusal = Some(error.clone());
             self.progress.send_modify(|progress| progress.ended = Some(error));
             drop(self.wake.wait_while(self.queue(), |queue| !queue.closing));
         }
-        self.storage.write().unwrap_or_else(PoisonError::into_inner).take();
+        let storage = self.storage.write().unwrap_or_else(PoisonError::into_inner).take();
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(storage)));
         self.progress.send_modify(|progress| _ = progress.ended.get_or_insert(Error::Closed));
     }
 
@@ -143,11 +147,11 @@ impl Writer {
             self.read(|reader| commit(reader.storage, &writes, position))?;
             self.progress.send_modify(|progress| (progress.durable, progress.writes) = (position, count));
             self.queue().forget_stored_heads();
-            if self.read(|reader| Ok(reader.storage.is_due_for_reopening()))? {
+            if self.read(|reader| reader.storage.tidy().map(|()| reader.storage.is_due_for_reopening()))? {
                 self.reopen_storage(medium)?;
             }
         }
-        if let Err(error) = self.read(|reader| reader.storage.put_in_order()) {
+        if let Err(error) = self.read(|reader| reader.storage.finish()) {
             tracing::warn!(%error, "the journal's last commits stay in its tail");
         }
         Ok(())

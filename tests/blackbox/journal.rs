@@ -296,6 +296,10 @@ async fn write_the_fixture() {
         )
         .await;
     world.ok(&["daemon", "stop", "--all"]).await;
+    // So that the last events are in the journal's tail.
+    world.start().await;
+    world.put("/sessions/last", json!({"workspace": "/tmp"})).await;
+    world.kill_daemon().await;
     fs::create_dir_all(fixture()).unwrap();
     fs::write(fixture().join("backup.jsonl"), world.ok(&["journal", "export", "-"]).await).unwrap();
     let mut tar = std::process::Command::new("tar");

@@ -26,8 +26,13 @@ impl Tree {
         if let Err(error) = self.complete(session, &mut input, &generation.journal).await {
             self.turn(session, id).await.map_err(|_| error)?;
         }
+        let is_cell = matches!(input.stored, crate::session::Input::Cell { .. });
         let told =
             submit(&generation.sessions, &generation.journal, session, id, input.stored, input.client).await;
+        // Sending the cell asks for a sync in a moment, which can serve for both.
+        if let (true, Ok(told)) = (is_cell, &told) {
+            generation.journal.synced(told.position).await?;
+        }
         durably(&generation.journal, session, told).await
     }
 

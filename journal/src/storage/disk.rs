@@ -1,13 +1,15 @@
 //! A journal's files as one store: sled, and in front of it the tail.
 //!
 //! A commit through sled takes two writes on other threads, which is over twice the cost of a plain append. So
-//! a commit goes to the tail, and the one that no longer fits there takes all of them to sled.
+//! a commit goes to the tail, and sled takes the tail whenever that is full.
 
 use std::iter::Peekable;
 use std::ops::Bound;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
+
+use serde::{Deserialize, Serialize};
 
 use super::sled::Sled;
 use super::tail::Tail;
@@ -29,6 +31,21 @@ pub struct Disk {
     read_only: Option<String>,
 }
 
+/// What sled knows of the tail.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Round {
+    pub number: u64,
+    pub is_half_taken: bool,
+}
+
+impl Round {
+    pub fn as_batch(&self) -> Result<Batch, Error> {
+        let mut batch = Batch::new();
+        layout::put(&mut batch, &[ROUND], &crate::encode(self)?);
+        Ok(batch)
+    }
+}
+
 /// What the tail holds.
 #[derive(Default)]
 struct Recent(RwLock<Batch>);
@@ -47,8 +64,12 @@ impl Disk {
     /// Opens or creates the store in `folder`. The caller holds the journal's lock.
     pub fn open(folder: &Path, watermark: Watermark) -> Result<Self, Error> {
         let sled = Sled::open(&folder.join("sled"))?;
-        let round = layout::get_through(|key| sled.get(key), &[ROUND])?;
-        let (tail, recent) = Tail::open(folder, round.map_or(Ok(0), |bytes| crate::decode(&bytes))?)?;
+        let stored = layout::get_through(|key| sled.get(key), &[ROUND])?;
+        let round = stored.map_or(Ok(Round::default()), |bytes| crate::decode(&bytes))?;
+        let (tail, recent) = Tail::open(folder, round.number)?;
+        if round.is_half_taken && recent.is_empty() {
+            return Err(Error::Damaged("sled has lost the end of what it was given".into()));
+        }
         Ok(Self {
             sled,
             tail: Mutex::new(tail),
@@ -67,16 +88,20 @@ impl Disk {
         self.recent.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// The next round's number goes in the same batch, so the tail counts as empty once sled has it all.
-    fn give_to_sled(&self, tail: &mut Tail, mut batch: Batch) -> Result<(), Error> {
-        let (recent, round) = (self.recent(), tail.round + 1);
-        layout::put(&mut batch, &[ROUND], &crate::encode(&round)?);
-        recent.add(batch);
-        self.sled.commit(&recent.changes())?;
+    fn tail(&self) -> MutexGuard<'_, Tail> {
+        self.tail.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// sled recovers a prefix of its writes, and the next round comes last. Until that is stored the tail still
+    /// counts, and covers whatever part of it sled has.
+    fn give_to_sled(&self) -> Result<(), Error> {
+        let (recent, number) = (self.recent(), self.tail().round);
+        let first = Round { number, is_half_taken: true }.as_batch()?;
+        let last = Round { number: number + 1, is_half_taken: false }.as_batch()?;
+        self.sled.write(first.iter().chain(recent.changes().iter()).chain(&last))?;
         self.given_to_sled_bytes.fetch_add(recent.changes().values().flatten().map(Vec::len).sum(), Relaxed);
         *self.recent.write().unwrap_or_else(PoisonError::into_inner) = Arc::default();
-        tail.begin(round);
-        Ok(())
+        Ok(self.tail().begin(number + 1)?)
     }
 }
 
@@ -106,23 +131,28 @@ impl Storage for Disk {
     }
 
     fn commit(&self, batch: Batch, position: u64) -> Result<(), Error> {
-        let mut tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
+        // It is full only if sled could not take it. Then it must not grow on.
+        self.tidy()?;
         self.watermark.raise_after(position, || {
-            if !tail.append(&batch)? {
-                return self.give_to_sled(&mut tail, batch);
-            }
+            self.tail().append(&batch)?;
             self.recent().add(batch);
             Ok(())
         })
     }
 
-    fn put_in_order(&self) -> Result<(), Error> {
-        if self.read_only.is_some() || self.recent().changes().is_empty() {
+    fn tidy(&self) -> Result<(), Error> {
+        let is_full = self.tail().is_full();
+        if is_full { self.give_to_sled() } else { Ok(()) }
+    }
+
+    fn finish(&self) -> Result<(), Error> {
+        if self.read_only.is_some() {
             return Ok(());
         }
-        let mut tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
-        self.give_to_sled(&mut tail, Batch::new())?;
-        Ok(tail.clear()?)
+        if !self.recent().changes().is_empty() {
+            self.give_to_sled()?;
+        }
+        Ok(self.tail().clear()?)
     }
 
     fn is_due_for_reopening(&self) -> bool {

@@ -14,7 +14,6 @@ pub(crate) struct Disk {
     watermark: u64,
     commits: u64,
     fault: Option<Fault>,
-    full: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -27,11 +26,6 @@ impl MemoryDisk {
     /// as happens when a write succeeds and its sync does not.
     pub fn fail_next_commit(&self, stores: bool) {
         self.disk().fault = Some(Fault { stores });
-    }
-
-    /// While the disk is full, commits fail and a journal opens read-only.
-    pub fn set_full(&self, full: bool) {
-        self.disk().full = full;
     }
 
     /// How many commits have succeeded. Each costs a real disk one sync.
@@ -50,7 +44,7 @@ impl Medium for MemoryDisk {
     }
 
     fn has_room(&self) -> bool {
-        !self.disk().full
+        true
     }
 }
 
@@ -75,7 +69,7 @@ impl Storage for MemoryDisk {
 
     fn commit(&self, batch: Batch, position: u64) -> Result<(), Error> {
         let mut disk = self.disk();
-        let fault = if disk.full { Some(Fault { stores: false }) } else { disk.fault.take() };
+        let fault = disk.fault.take();
         if fault.is_none_or(|fault| fault.stores) {
             for (key, value) in batch {
                 match value {
@@ -97,6 +91,6 @@ impl Storage for MemoryDisk {
     }
 
     fn read_only(&self) -> Option<String> {
-        self.disk().full.then(|| "the disk is full".into())
+        None
     }
 }

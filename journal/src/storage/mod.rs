@@ -39,8 +39,13 @@ pub trait Storage: Send + Sync {
     /// Stores and syncs `batch`, then raises the watermark to `position`. Called from one thread.
     fn commit(&self, batch: Batch, position: u64) -> Result<(), Error>;
 
-    /// Called after the last commit, if none has failed. Nothing is lost without it.
-    fn put_in_order(&self) -> Result<(), Error> {
+    /// Work that a commit leaves for when it has been answered. Nothing is lost without it.
+    fn tidy(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Likewise, after the last commit, if none has failed.
+    fn finish(&self) -> Result<(), Error> {
         Ok(())
     }
 

@@ -6,9 +6,9 @@ use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
-use super::{Batch, Entries};
+use super::Entries;
 use crate::Error;
-use crate::folder::{patiently, sync_path};
+use crate::folder::{forget_unwritten, patiently, sync_path};
 
 /// Fixed at creation. sled keeps two or three in memory, and rewrites one as it opens.
 pub const SEGMENT_BYTES: usize = 1 << 20;
@@ -65,30 +65,23 @@ impl Sled {
         Ok(last.map(|(key, _)| key.to_vec()).filter(|key| key.first() == Some(&space)))
     }
 
-    pub fn commit(&self, batch: &Batch) -> Result<(), Error> {
-        let mut changes = sled::Batch::default();
-        for (key, value) in batch {
-            match value {
-                Some(value) => changes.insert(key.as_slice(), value.as_slice()),
-                None => changes.remove(key.as_slice()),
-            }
+    /// Makes the changes one by one, and syncs them. sled's batches are not atomic either, if a read fails.
+    pub fn write<'a>(
+        &self,
+        changes: impl Iterator<Item = (&'a Vec<u8>, &'a Option<Vec<u8>>)>,
+    ) -> Result<(), Error> {
+        for (key, value) in changes {
+            guarded(|| match value {
+                Some(value) => self.db.insert(key, value.as_slice()),
+                None => self.db.remove(key),
+            })?;
         }
-        guarded(|| self.db.apply_batch(changes))?;
-        free_garbage(batch.len());
         self.sync()
     }
 
     fn sync(&self) -> Result<(), Error> {
-        guarded(|| self.db.flush())?;
-        Ok(self.data_file.sync_data()?)
-    }
-}
-
-/// sled leaves a copy of a leaf for each key that it writes, and frees a few hundred only every 128 operations.
-/// A batch counts as one.
-fn free_garbage(keys: usize) {
-    for _ in 0..keys / 64 + 3 {
-        crossbeam_epoch::pin().flush();
+        let synced = guarded(|| self.db.flush()).and_then(|_| Ok(self.data_file.sync_data()?));
+        synced.inspect_err(|_| forget_unwritten(&self.data_file))
     }
 }
 

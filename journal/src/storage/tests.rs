@@ -4,10 +4,11 @@ use std::path::Path;
 
 use proptest::prelude::*;
 
-use super::disk::Disk;
+use super::disk::{Disk, Round};
+use super::sled::Sled;
 use super::{Batch, Storage, tail};
 use crate::watermark::{self, Watermark};
-use crate::{Append, Error, Journal, Payload, Remains};
+use crate::{Append, Error, Journal, Payload, Remains, layout};
 
 /// Dropping a `Disk` leaves its files as a kill would.
 fn open(folder: &Path) -> Disk {
@@ -40,11 +41,46 @@ fn flip_in_tail(folder: &Path, text: &str) {
 fn what_follows_a_torn_entry_never_comes_back() {
     let folder = tempfile::tempdir().unwrap();
     let disk = open(folder.path());
-    [("k1", "whole"), ("k2", "torn"), ("k3", "later")].iter().for_each(|(key, value)| set(&disk, key, value));
+    let put = |disk: &Disk, key: &[u8], value: &[u8]| {
+        let mut batch = Batch::new();
+        layout::put(&mut batch, key, value);
+        disk.commit(batch, 0).unwrap();
+    };
+    put(&disk, b"k1", b"whole");
+    put(&disk, b"k2", b"torn");
+    put(&disk, b"k3", b"later");
     drop(disk);
     flip_in_tail(folder.path(), "torn");
-    set(&open(folder.path()), "k2", "anew");
-    assert_eq!(values(&open(folder.path())), ["whole", "anew"]);
+    put(&open(folder.path()), b"k2", b"anew");
+    let disk = open(folder.path());
+    let values = layout::scan(&disk, b"k".into(), b"k").map(|entry| entry.unwrap().1);
+    assert_eq!(values.collect::<Vec<_>>(), [&b"whole"[..], b"anew"]);
+}
+
+#[test]
+fn a_tail_that_sled_has_half_taken_still_counts_and_is_missed_if_gone() {
+    let folder = tempfile::tempdir().unwrap();
+    let disk = open(folder.path());
+    [("k1", "old"), ("k2", "other"), ("k1", "new")].iter().for_each(|(key, value)| set(&disk, key, value));
+    drop(disk);
+    let mut half = Round { number: 0, is_half_taken: true }.as_batch().unwrap();
+    half.insert("k1".into(), Some("new".into()));
+    Sled::open(&folder.path().join("sled")).unwrap().write(half.iter()).unwrap();
+    assert_eq!(values(&open(folder.path())), ["new", "other"]);
+    fs::remove_file(folder.path().join(tail::FILE)).unwrap();
+    assert!(matches!(
+        Disk::open(folder.path(), Watermark::open(folder.path()).unwrap()),
+        Err(Error::Damaged(_))
+    ));
+}
+
+#[test]
+fn a_folder_that_was_swapped_while_in_use_is_not_opened_in_its_place() {
+    let home = tempfile::tempdir().unwrap();
+    let journal = Journal::open(home.path().join("journal")).unwrap();
+    fs::rename(home.path().join("journal"), home.path().join("aside")).unwrap();
+    drop(Journal::open(home.path().join("journal")).unwrap());
+    assert!(matches!(journal.reopen(), Err(Error::Storage(why)) if why.contains("moved or removed")));
 }
 
 #[test]
@@ -52,11 +88,11 @@ fn a_scan_misses_nothing_that_sled_takes_meanwhile() {
     let folder = tempfile::tempdir().unwrap();
     let disk = open(folder.path());
     set(&disk, "k9", "old");
-    disk.put_in_order().unwrap();
+    disk.finish().unwrap();
     ["k1", "k2"].iter().for_each(|key| set(&disk, key, "recent"));
     let mut keys = disk.scan(b"k").map(|entry| entry.unwrap().0);
     assert_eq!(keys.next().unwrap(), b"k1");
-    disk.put_in_order().unwrap();
+    disk.finish().unwrap();
     assert_eq!(keys.take(2).collect::<Vec<_>>(), [b"k2", b"k9"]);
 }
 
@@ -116,15 +152,15 @@ fn the_bytes_of_the_tail_do_not_change() {
     set(&disk, "k", "v");
     disk.commit(Batch::from([("k".into(), None)]), 0).unwrap();
     let bytes = fs::read(folder.path().join(tail::FILE)).unwrap();
-    let hex: String = bytes[..27].iter().map(|byte| format!("{byte:02x}")).collect();
-    assert_eq!(hex, "af6d8a2606000000010001006b76dea242eb050000000100ffff6b");
+    let hex: String = bytes[..35].iter().map(|byte| format!("{byte:02x}")).collect();
+    assert_eq!(hex, "6874e7f867df389606000000010001006b76ed4fe06a0ddf5ebb050000000100ffff6b");
 }
 
 #[derive(Clone, Debug)]
 enum Step {
     /// The last byte of each key, and the length of its value.
     Commit(Vec<(u8, Option<usize>)>),
-    PutInOrder,
+    Finish,
     Kill,
 }
 
@@ -132,7 +168,7 @@ fn step() -> impl Strategy<Value = Step> {
     let change = (0..80_u8, prop::option::weighted(0.7, prop_oneof![0..4_usize, Just(7000)]));
     prop_oneof![
         12 => prop::collection::vec(change, 0..80).prop_map(Step::Commit),
-        1 => Just(Step::PutInOrder),
+        1 => Just(Step::Finish),
         1 => Just(Step::Kill),
     ]
 }
@@ -152,7 +188,7 @@ proptest! {
                     model.extend(batch.clone());
                     disk.commit(batch, 0).unwrap();
                 }
-                Step::PutInOrder => disk.put_in_order().unwrap(),
+                Step::Finish => disk.finish().unwrap(),
                 Step::Kill => {
                     drop(disk);
                     disk = open(folder.path());

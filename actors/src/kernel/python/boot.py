@@ -10,7 +10,8 @@ import os
 
 # A child compiles them while this process imports, and takes the compiler's memory with it when it ends.
 incoming, outgoing = os.pipe()
-if (compiler := os.fork()) == 0:
+compiler = os.fork()
+if compiler == 0:
     with open(outgoing, "wb") as pipe:
         # This JSON is a Python literal too, and importing `json` takes longer than half the compiling.
         for name, source in eval(sys.stdin.buffer.readline()):
