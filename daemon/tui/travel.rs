@@ -44,9 +44,11 @@ impl Ui<'_> {
             } else {
                 name_of(session.state)
             };
-            let place = (session.workspace != folder)
-                .then(|| format!(" · {}", session.workspace.display()))
-                .unwrap_or_default();
+            let place = if session.workspace == folder {
+                String::new()
+            } else {
+                format!(" · {}", session.workspace.display())
+            };
             Choice::new(
                 session.title.as_deref().unwrap_or("(no message)"),
                 format!("{} · {state}{place}", session.id),

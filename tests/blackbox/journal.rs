@@ -191,8 +191,8 @@ async fn a_salvage_that_cannot_know_the_journals_end_runs_no_call_again() {
     let world = World::started(Protocol::Chat).await;
     let input = world.start_cell("open('runs', 'a').write('x')").await;
     world.turn(&input).await;
-    world.ok(&["daemon", "stop", "--all"]).await;
-    let data = world.home.join("journal/sled/db");
+    world.kill_daemon().await;
+    let data = world.home.join("journal/tail");
     let bytes = fs::read(&data).unwrap();
     fs::write(&data, &bytes[..bytes.windows(8).position(|window| window == b"kernel/s").unwrap() + 9])
         .unwrap();

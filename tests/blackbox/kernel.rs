@@ -162,7 +162,7 @@ async fn a_timeout_holds_for_a_large_cell_that_a_blocked_kernel_never_reads() {
 #[tokio::test]
 async fn a_python_that_dies_before_every_cell_is_not_started_for_ever() {
     let world = World::new(Protocol::Chat).await;
-    let sabotage = "import os\nos.register_at_fork(after_in_child=lambda: os._exit(9))";
+    let sabotage = "import os, sys\nos.register_at_fork(after_in_child=lambda: 'relume_monitor' in sys.modules and os._exit(9))";
     std::fs::write(world.workspace.join("sitecustomize.py"), sabotage).unwrap();
     let output =
         finished(world.command(&["exec", "1"]).env("PYTHONPATH", &world.workspace).spawn().unwrap()).await;

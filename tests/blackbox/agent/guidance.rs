@@ -83,7 +83,7 @@ async fn commands_come_from_files_and_prompts_and_take_arguments() {
         };
         tokio::select! { turn = trial.turn(&input) => assert_eq!(turn["output"], "hello"), () = answering => {} }
         assert_eq!(trial.seen("fake", "prompts/get").len(), 1);
-        for (typed, wanted) in [("/nope a", "no command /nope; the commands are /git:sync"), ("/research", "/research QUESTION"), ("/broken", "no closing ---")] {
+        for (typed, wanted) in [("/nope a", "no command /nope; besides a client's own, there are /git:sync"), ("/research", "/research QUESTION"), ("/broken", "no closing ---")] {
             assert_has(&trial.misuse(&["run", "-s", "s", typed]).await, &[wanted]);
         }
     })
