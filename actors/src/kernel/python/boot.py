@@ -1,4 +1,5 @@
 # relume's Python kernel. Its modules arrive as the first line of input, so that no file is needed.
+# ruff: noqa: E402
 import sys
 
 if sys.version_info < (3, 9):  # noqa: UP036
@@ -18,7 +19,7 @@ if compiler == 0:
             marshal.dump((name, compile(source, "<relume>", "exec")), pipe)
     os._exit(0)
 os.close(outgoing)
-import json  # noqa: E402, F401
+import json  # noqa: F401
 
 with open(incoming, "rb") as compiled:
     while compiled.peek(1):
