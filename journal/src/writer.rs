@@ -49,6 +49,8 @@ pub struct Queue {
     pub position: u64,
     pub writes: u64,
     urgent: bool,
+    /// The writer will look at the queue by itself in a moment.
+    is_napping: bool,
     pub refusal: Option<Error>,
     closing: bool,
 }
@@ -102,7 +104,7 @@ impl Writer {
             queue.heads.insert(stream.clone(), head + payloads.len() as u64);
             queue.position += payloads.len() as u64;
         }
-        if queue.waiting.is_empty() {
+        if queue.waiting.is_empty() && !queue.is_napping {
             self.wake.notify_one();
         }
         queue.waiting.push((before, write));
@@ -165,13 +167,23 @@ impl Writer {
     }
 
     fn next_group(&self) -> Option<Group> {
-        let queue = self.wake.wait_while(self.queue(), |queue| queue.waiting.is_empty() && !queue.closing);
-        let queue = queue.unwrap_or_else(PoisonError::into_inner);
-        let waited = self.wake.wait_timeout_while(queue, LINGER, |queue| !queue.urgent && !queue.closing);
-        let (mut queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let mut queue = self.queue();
+        // Commits come in runs, and waking this thread costs an appender more than the append.
+        if queue.waiting.is_empty() {
+            queue.is_napping = true;
+            queue = self.linger(queue);
+            queue.is_napping = false;
+        }
+        let queue = self.wake.wait_while(queue, |queue| queue.waiting.is_empty() && !queue.closing);
+        let mut queue = self.linger(queue.unwrap_or_else(PoisonError::into_inner));
         (queue.urgent, queue.waiting_bytes) = (false, 0);
         let writes = std::mem::take(&mut queue.waiting);
         (!writes.is_empty()).then(|| Group { writes, position: queue.position, count: queue.writes })
+    }
+
+    fn linger<'a>(&self, queue: MutexGuard<'a, Queue>) -> MutexGuard<'a, Queue> {
+        let waited = self.wake.wait_timeout_while(queue, LINGER, |queue| !queue.urgent && !queue.closing);
+        waited.unwrap_or_else(PoisonError::into_inner).0
     }
 }
 

@@ -29,6 +29,7 @@ mod runner;
 pub mod schedules;
 pub mod servers;
 pub mod submission;
+mod summary;
 pub mod terms;
 mod tools;
 mod turn;
@@ -47,8 +48,8 @@ pub use errands::Task;
 pub use event::{Event, FailureCode, Input, Outcome};
 pub use prompt::check_workspace;
 pub use runner::{SessionRunner, Sessions};
+pub use summary::Summary;
 pub use tools::{PYTHON, catalogue};
-pub use view::Summary;
 
 use self::agents::Agents;
 use self::approvals::{Approvals, Consent, Gate};

@@ -1,9 +1,9 @@
-"""Starts ipykernel, runs `1+1` as often as the argument says, and prints the figures as JSON."""
+"""Starts ipykernel, runs `1+1` as often as the argument says, prints the figures as JSON, and leaves it running."""
 
 import json
 import sys
 import time
-from pathlib import Path
+from subprocess import DEVNULL
 
 from jupyter_client.manager import start_new_kernel
 
@@ -18,10 +18,8 @@ def timed_cell(client):
 
 
 began = time.perf_counter()
-manager, client = start_new_kernel()
+manager, client = start_new_kernel(independent=True, stdout=DEVNULL, stderr=DEVNULL)
 timed_cell(client)
 start = time.perf_counter() - began
 cells = [timed_cell(client) for _ in range(int(sys.argv[1]))]
-memory = Path(f"/proc/{manager.provisioner.pid}/smaps_rollup").read_text().split()
-manager.shutdown_kernel(now=True)
-print(json.dumps({"start": start, "cells": cells, "bytes": int(memory[memory.index("Pss:") + 1]) * 1024}))
+print(json.dumps({"start": start, "cells": cells, "pid": manager.provisioner.pid}))

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::table::{Pair, Table};
-use super::{answer_of, proportional_megabytes, start_script};
+use super::{answer_of, start_script};
 use crate::figures::*;
 use crate::support::*;
 
@@ -16,6 +16,22 @@ struct Figures {
     starts: Vec<Duration>,
     cells: Vec<Duration>,
     megabytes: f64,
+    anonymous_megabytes: f64,
+}
+
+impl Figures {
+    /// Proportional, so that a page which its processes share counts once. No other Python may run meanwhile,
+    /// since that would take over a share of the interpreter's pages.
+    fn weigh(&mut self, pid: u64) {
+        let figures = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
+        let [all, anonymous] = ["Pss:", "Pss_Anon:"].map(|name| {
+            let kibibytes =
+                figures.lines().find_map(|line| line.strip_prefix(name)?.trim().strip_suffix(" kB"));
+            kibibytes.unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6 / ROUNDS as f64
+        });
+        self.megabytes += all;
+        self.anonymous_megabytes += anonymous;
+    }
 }
 
 pub async fn compare(table: &mut Table, installed: &Path) {
@@ -30,14 +46,17 @@ pub async fn compare(table: &mut Table, installed: &Path) {
             own.cells.push(cell(&world, number).await);
         }
         let family = world.processes().into_iter().filter(|pid| *pid != daemon_pid(&world));
-        own.megabytes += family.map(proportional_megabytes).sum::<f64>() / ROUNDS as f64;
+        family.for_each(|pid| own.weigh(pid));
+        world.ok(&["daemon", "stop", "--all"]).await;
 
         let found =
             answer_of(start_script(&world, installed, "ipykernel_peer.py", &[&CELLS.to_string()])).await;
         let time = |seconds: &Value| Duration::from_secs_f64(seconds.as_f64().unwrap());
         peer.starts.push(time(&found["start"]));
         peer.cells.extend(found["cells"].as_array().unwrap().iter().map(time));
-        peer.megabytes += found["bytes"].as_f64().unwrap() / 1e6 / ROUNDS as f64;
+        let pid = found["pid"].as_u64().unwrap();
+        peer.weigh(pid);
+        kill(pid).await;
     }
     let rows = [
         ("`1+1`, durable in relume", "ms", median(&own.cells), median(&peer.cells), 5),
@@ -47,6 +66,8 @@ pub async fn compare(table: &mut Table, installed: &Path) {
     for (measure, unit, own, theirs, divisor) in rows {
         table.pair(Pair { measure, unit, own, peer: ("ipykernel", theirs) }, divisor, "");
     }
+    let [own, peer] = [own, peer].map(|figures| format!("{:.1} MB", figures.anonymous_megabytes));
+    table.row("of that, not backed by a file", &own, &format!("ipykernel {peer}"), "", true);
 }
 
 async fn cell(world: &World, number: usize) -> Duration {

@@ -69,10 +69,3 @@ async fn answer_of(script: tokio::process::Child) -> Value {
     let output = finished(script).await;
     serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
 }
-
-/// Proportional, so that pages which processes share are counted once.
-fn proportional_megabytes(pid: u64) -> f64 {
-    let figures = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
-    let kibibytes = figures.lines().find_map(|line| line.strip_prefix("Pss:")?.trim().strip_suffix(" kB"));
-    kibibytes.unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
-}

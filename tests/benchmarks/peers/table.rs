@@ -36,9 +36,11 @@ impl Table {
     /// The target is `1 / divisor` of the peer's figure. `others` follows that figure.
     pub fn pair(&mut self, pair: Pair, divisor: u32, others: &str) {
         let Pair { measure, unit, own, peer: (name, theirs) } = pair;
-        let own_text = format!("{} {unit}, 1/{:.1}", rounded(own), theirs / own);
-        let (beside, target) =
-            (format!("{name} {} {unit}{others}", rounded(theirs)), format!("≤ 1/{divisor}"));
+        let own_text = format!("{} {unit}, 1/{}", rounded(own), rounded(theirs / own));
+        let (beside, target) = (
+            format!("{name} {} {unit}{others}", rounded(theirs)),
+            if divisor == 1 { "less".into() } else { format!("≤ 1/{divisor}") },
+        );
         self.row(measure, &own_text, &beside, &target, own * f64::from(divisor) <= theirs);
         self.pairs.push(pair);
     }

@@ -27,9 +27,13 @@ class Channel:
         self.unsent = bytearray()
 
     def send(self, *message: object) -> None:
+        self.hold(*message)
+        self.flush()
+
+    def hold(self, *message: object) -> None:
+        """Leaves it to go with the next, so that the other side wakes once."""
         body = marshal.dumps(message)  # type: ignore[arg-type]
         self.unsent += len(body).to_bytes(LENGTH_BYTES, "little") + body
-        self.flush()
 
     def flush(self) -> None:
         """Writes all that is unsent, or on a pipe that does not block, what fits."""

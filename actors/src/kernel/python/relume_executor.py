@@ -121,7 +121,8 @@ class Executor:
         # Not printed, because the cell may have closed or redirected its streams.
         for start in range(0, len(closing_text), PIECE_CHARACTERS):
             piece = closing_text[start : start + PIECE_CHARACTERS]
-            self.monitor.send("closing", piece.encode("utf-8", "replace"))
+            self.monitor.flush()
+            self.monitor.hold("closing", piece.encode("utf-8", "replace"))
         self.monitor.send("done", error, self.images.take())
 
     def evaluate(self, code: str) -> object:
