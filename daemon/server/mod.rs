@@ -132,7 +132,7 @@ pub async fn run(home: Home, detached: bool) -> anyhow::Result<()> {
         first_position,
     };
     let (drain, draining) = tokio::sync::oneshot::channel::<()>();
-    let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
+    let listener = listener.tap_io(tune);
     let serving =
         axum::serve(listener, router(app.clone())?).with_graceful_shutdown(async { _ = draining.await });
     let serving = tokio::spawn(serving.into_future());
@@ -215,6 +215,15 @@ fn router(app: App) -> anyhow::Result<Router> {
         .layer(axum::middleware::from_fn_with_state(app.clone(), guard::guard))
         .layer(axum::middleware::map_response(guard::confine))
         .with_state(app))
+}
+
+fn tune(connection: &mut tokio::net::TcpStream) {
+    #[cfg(target_os = "linux")]
+    const STALLED_CLIENT_MS: u32 = 30_000;
+    let _ = connection.set_nodelay(true);
+    // A client that reads nothing would keep a whole backlog of deltas in memory. It can resume where it was.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::net::sockopt::set_tcp_user_timeout(&*connection, STALLED_CLIENT_MS);
 }
 
 /// glibc gives each thread a heap of its own, and what one has freed is then of no use to the others.

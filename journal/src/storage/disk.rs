@@ -4,7 +4,7 @@
 //! a commit goes to the tail, and sled takes the tail whenever that is full.
 
 use std::iter::Peekable;
-use std::ops::Bound;
+use std::ops::{Bound, RangeInclusive};
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
@@ -18,8 +18,10 @@ use crate::Error;
 use crate::layout::{self, ROUND};
 use crate::watermark::Watermark;
 
-/// sled takes a snapshot only as it opens, and replays all that it was given since the last. This bounds that.
-const REOPEN_AFTER_BYTES: usize = 8 << 20;
+/// sled takes a snapshot only as it opens, and replays all that it was given since the last. Its cache also
+/// overshoots until then. An opening costs in step with the file, so a larger one is opened less often.
+const REOPEN_AFTER_BYTES: RangeInclusive<usize> = 3 << 20..=16 << 20;
+const REOPEN_AFTER_SHARE: usize = 64;
 
 pub struct Disk {
     sled: Sled,
@@ -27,6 +29,7 @@ pub struct Disk {
     /// Replaced and not emptied when sled takes it, so that a scan under way misses nothing.
     recent: RwLock<Arc<Recent>>,
     given_to_sled_bytes: AtomicUsize,
+    reopen_after_bytes: usize,
     watermark: Watermark,
     read_only: Option<String>,
 }
@@ -70,7 +73,9 @@ impl Disk {
         if round.is_half_taken && recent.is_empty() {
             return Err(Error::Damaged("sled has lost the end of what it was given".into()));
         }
+        let share = sled.file_bytes()? / REOPEN_AFTER_SHARE;
         Ok(Self {
+            reopen_after_bytes: share.clamp(*REOPEN_AFTER_BYTES.start(), *REOPEN_AFTER_BYTES.end()),
             sled,
             tail: Mutex::new(tail),
             recent: RwLock::new(Arc::new(Recent(RwLock::new(recent)))),
@@ -156,7 +161,7 @@ impl Storage for Disk {
     }
 
     fn is_due_for_reopening(&self) -> bool {
-        self.given_to_sled_bytes.load(Relaxed) > REOPEN_AFTER_BYTES
+        self.given_to_sled_bytes.load(Relaxed) > self.reopen_after_bytes
     }
 
     fn watermark(&self) -> u64 {

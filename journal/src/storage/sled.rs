@@ -47,6 +47,10 @@ impl Sled {
         Ok(sled)
     }
 
+    pub fn file_bytes(&self) -> io::Result<usize> {
+        Ok(self.data_file.metadata()?.len() as usize)
+    }
+
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
         Ok(guarded(|| self.db.get(key))?.map(|value| value.to_vec()))
     }
