@@ -1,4 +1,4 @@
-"""Starts ipykernel, runs `1+1` as often as the argument says, prints the figures as JSON, and leaves it running."""
+"""Starts ipykernel, runs `1+1` so many times, prints the figures as JSON, and leaves the kernel running."""
 
 import json
 import sys
