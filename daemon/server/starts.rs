@@ -1,7 +1,7 @@
 //! When the daemon started. This is a file apart, since a restart must add nothing to the journal.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::Write;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -23,7 +23,7 @@ pub struct Start {
 }
 
 /// A full file loses its older half.
-pub fn note(home: &Home) -> io::Result<()> {
+pub fn note(home: &Home) -> anyhow::Result<()> {
     let (path, time) =
         (home.file(FILE), Timestamp::from_millisecond(Timestamp::now().as_millisecond()).unwrap_or_default());
     let start = Start {
@@ -33,13 +33,10 @@ pub fn note(home: &Home) -> io::Result<()> {
     };
     if fs::metadata(&path).is_ok_and(|file| file.len() > MAX_BYTES) {
         let text = fs::read(&path)?;
-        fs::write(&path, &text[text.len() / 2..])?;
+        home.write_private(FILE, &String::from_utf8_lossy(&text[text.len() / 2..]))?;
     }
-    File::options()
-        .append(true)
-        .create(true)
-        .open(path)?
-        .write_all(format!("{}\n", serde_json::json!(start)).as_bytes())
+    let mut file = File::options().append(true).create(true).open(path)?;
+    Ok(file.write_all(format!("{}\n", serde_json::json!(start)).as_bytes())?)
 }
 
 pub fn read(home: &Home) -> Vec<Start> {
