@@ -1,0 +1,1 @@
+"""How the fixtures were made. Each scene drives the released binary, and leaves its daemon running."""
