@@ -41,7 +41,9 @@ def kill(pid):
 
 
 def program_of(pid):
-    return Path(os.readlink(f"/proc/{pid}/exe"))
+    """Returns None if the process has ended."""
+    with contextlib.suppress(OSError):
+        return Path(os.readlink(f"/proc/{pid}/exe"))
 
 
 def command_line_of(pid):

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import uuid
 from pathlib import Path
@@ -116,8 +117,8 @@ class World:
         self.cleanups.callback(child.kill)
         return child
 
-    def run(self, *arguments, stdin="", variables=None):
-        return finish(self.spawn(*arguments, variables=variables), stdin)
+    def run(self, *arguments, stdin="", **options):
+        return finish(self.spawn(*arguments, **options), stdin)
 
     def ok(self, *arguments, **options):
         """Returns the stdout of a command that must succeed."""
@@ -210,3 +211,13 @@ def finish(child, stdin=""):
 
 def json_lines(text):
     return [json.loads(line) for line in text.split("\n") if line]
+
+
+def next_line(child, stream):
+    """Reads from one of a child's streams. A child that stays silent is killed, so that the test ends."""
+    watchdog = threading.Timer(PATIENCE_SECONDS, child.kill)
+    watchdog.start()
+    line = stream.readline()
+    watchdog.cancel()
+    assert line, f"{child.args} printed no more"
+    return line
