@@ -4,9 +4,8 @@ import { App } from "./app.js";
 import { listenForKeys } from "./keys.js";
 import { takeSignIn } from "./state/api.js";
 import { feed, follow } from "./state/feed.js";
-import { recall } from "./state/local.js";
 import { oneAtATime } from "./state/signal.js";
-import { attempt, toast, toasts } from "./ui/dialogs.js";
+import { attempt, toasts } from "./ui/dialogs.js";
 import { h, setText } from "./ui/dom.js";
 import { applyTheme } from "./ui/theme.js";
 
@@ -37,7 +36,6 @@ feed.changed.on(() => {
 let needsLoad = true;
 const load = oneAtATime(async () => {
   needsLoad = !(await attempt(() => app.load()));
-  if (!recall("key")) toast("This browser may only read. Run `relume web` to sign in.");
 });
 feed.ready.on((isFresh) => (isFresh || needsLoad) && load());
 follow();

@@ -11,6 +11,11 @@ const QUIET = ["--disable-background-networking", "--disable-component-update", 
 export const DESKTOP = { viewport: { width: 1440, height: 900 } };
 export const PHONE = { viewport: { width: 390, height: 844 }, hasTouch: true, isMobile: true };
 
+function needsKey(address) {
+  const { protocol, pathname } = new URL(address);
+  return protocol === "http:" && !["/", "/login"].includes(pathname) && !pathname.startsWith("/web/");
+}
+
 export function launch() {
   const onPath = process.env.PATH.split(path.delimiter).map((folder) => path.join(folder, "chromium"));
   const executablePath = process.env.CHROMIUM ?? onPath.find((file) => fs.existsSync(file));
@@ -24,7 +29,8 @@ export async function linkOf(world) {
 
 /**
  * A page in a profile of its own, which closes with the world. `options` are those of Playwright's `newContext`.
- * `page.faults` collects exceptions, breaches of the CSP and requests to any other origin, and `page.asked` all requests.
+ * `page.faults` collects exceptions, breaches of the CSP, requests to any other origin and those to the API with no key.
+ * `page.asked` collects all requests.
  */
 export async function newPage(browser, world, options = {}) {
   const context = await browser.newContext({ ...DESKTOP, ...options });
@@ -37,6 +43,8 @@ export async function newPage(browser, world, options = {}) {
   context.on("request", (request) => {
     if (new URL(request.url()).origin === url) page.asked.push(request.url().replace(url, ""));
     else page.faults.push(`a request to ${request.url()}`);
+    if (needsKey(request.url()) && !("x-relume-key" in request.headers()))
+      page.faults.push(`a request with no key to ${request.url()}`);
   });
   return page;
 }

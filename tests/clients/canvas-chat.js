@@ -33,6 +33,36 @@ scene("cells show live output and plots, and an image can be pasted", {}, async 
   await becomes(() => widthOf(panel.locator(".user img")), 3);
 });
 
+scene("an image can be enlarged, and its blob: URLs are released", {}, async (world, open) => {
+  await world.cell("main", `${MAKE_PNG}show("plot.png")`);
+  const { page, panel } = await open();
+  const canLoad = (address) =>
+    page.evaluate(async (src) => {
+      // The fragment keeps the browser from answering out of its cache of decoded images.
+      const image = Object.assign(new Image(), { src: `${src}#${Math.random()}` });
+      return image.decode().then(
+        () => true,
+        () => false,
+      );
+    }, address);
+  const [small, large] = [panel.locator(".call img"), page.getByRole("dialog").locator("img")];
+  await becomes(() => widthOf(small), 3);
+  await small.click();
+  await becomes(() => widthOf(large), 3);
+  const addresses = [await small.getAttribute("src"), await large.getAttribute("src")];
+  for (const address of addresses) assert.match(address, /^blob:/);
+  assert.ok(await canLoad(addresses[1]));
+  await press(page.getByRole("dialog"), "Close");
+  for (const address of addresses) await becomes(() => canLoad(address), false);
+});
+
+scene("an image that cannot be had says why", {}, async (world, open) => {
+  const { page, panel } = await open();
+  await page.route("**/images/*", (route) => route.fulfill({ status: 404, json: { detail: "no such image" } }));
+  await world.cell("main", `${MAKE_PNG}show("plot.png")`);
+  await shows(panel.locator(".images .problem"), ["The image cannot be shown: no such image"]);
+});
+
 const isInSight = (locator) =>
   locator.evaluate((own) => {
     const [box, frame] = [own.getBoundingClientRect(), own.closest(".scroller").getBoundingClientRect()];

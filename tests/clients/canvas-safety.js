@@ -2,9 +2,9 @@
 
 import assert from "node:assert/strict";
 import { linkOf, newPage, panelOf, send, visit } from "./canvas-browser.js";
-import { becomes, browser, exchange, press, scene, shows } from "./canvas-scene.js";
+import { becomes, browser, exchange, MAKE_PNG, press, scene, shows } from "./canvas-scene.js";
 
-scene("a link works once, and the cookie alone only reads", {}, async (world) => {
+scene("a link works once", {}, async (world) => {
   const link = await linkOf(world);
   const [first, second] = [await newPage(browser, world), await newPage(browser, world)];
   await second.goto(world.daemon.url);
@@ -17,13 +17,41 @@ scene("a link works once, and the cookie alone only reads", {}, async (world) =>
   await second.goto(link);
   await second.getByRole("heading", { name: "That link is spent" }).waitFor();
   assert.equal(await second.locator(".panel").count(), 0);
-
-  await first.evaluate(() => localStorage.clear());
-  await first.reload();
-  await send(panelOf(first, "main"), ">>> 1");
-  await first.locator(".letter", { hasText: "This browser may only read" }).waitFor();
-  assert.deepEqual(await world.history("main"), []);
   assert.deepEqual([...first.faults, ...second.faults], []);
+});
+
+scene("the cookie alone reads nothing", {}, async (world, open) => {
+  await world.cell("main", `${MAKE_PNG}show("plot.png")`);
+  const [image] = (await world.history("main")).at(-1).images;
+  const { page } = await open();
+  const [{ name, value }] = await page.context().cookies();
+  const key = await page.evaluate(() => JSON.parse(localStorage.getItem("relume.key")));
+  const statusOf = async (route, headers) => {
+    const response = await fetch(world.daemon.url + route, { headers: { cookie: `${name}=${value}`, ...headers } });
+    await response.body.cancel();
+    return response.status;
+  };
+  for (const route of ["/sessions", "/journal", "/events", `/images/${image.id}`]) {
+    assert.equal(await statusOf(route, { "x-relume-key": key }), 200, route);
+    assert.equal(await statusOf(route, { "x-relume-key": "0" }), 401, route);
+    assert.equal(await statusOf(route, {}), 401, route);
+  }
+});
+
+scene("a page that loses its key says how to sign in, and then sends what waited", {}, async (world, open) => {
+  const { page, panel } = await open();
+  const advice = page.locator(".signed-out:visible", { hasText: "relume web" });
+  await panel.locator(".welcome").waitFor();
+  await page.evaluate(() => localStorage.removeItem("relume.key"));
+  await send(panel, ">>> 6 * 7");
+  await advice.waitFor();
+  await page.reload();
+  await advice.waitFor();
+  assert.equal(await page.locator(".panel").count(), 0);
+  assert.deepEqual(await world.history("main"), []);
+
+  await page.goto(await linkOf(world));
+  await shows(panel.locator(".call .output"), ["42"]);
 });
 
 scene("hostile titles, Markdown and output stay text", {}, async (world, open) => {

@@ -4,7 +4,7 @@
 import { button, fill, h, icon, setText } from "../ui/dom.js";
 import { code } from "../ui/rendered.js";
 import { counted, duration, oneLine, parsed, plain } from "../ui/text.js";
-import { imagesOf } from "./items.js";
+import { imagesOf } from "./images.js";
 
 const SHOWN_LINES = 12;
 const SHOWN_CHARACTERS = 4000;

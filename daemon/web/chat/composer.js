@@ -9,6 +9,7 @@ import { interrupt } from "./actions.js";
 import { kindOf, submit } from "./commands.js";
 import { Completion } from "./completion.js";
 import { draftOf, draftOffered, keepDraft, offerDraft } from "./draft.js";
+import { showBlob } from "./images.js";
 import { settingsBar } from "./settings.js";
 
 const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
@@ -88,8 +89,7 @@ export class Composer {
   /** @param {string} image */
   #thumbnail(image) {
     const picture = h("img", { alt: "Image to send" });
-    picture.addEventListener("load", () => URL.revokeObjectURL(picture.src));
-    recallImage(image).then((blob) => blob && picture.setAttribute("src", URL.createObjectURL(blob)));
+    recallImage(image).then((blob) => blob && showBlob(picture, blob));
     const remove = () => {
       this.#images = this.#images.filter((other) => other !== image);
       forgetImage(image);

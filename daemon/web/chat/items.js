@@ -1,26 +1,14 @@
 // Messages and notices.
 
 /** @import { Item } from "../state/types.js" */
-import { attempt, copy, dialog } from "../ui/dialogs.js";
+import { attempt, copy } from "../ui/dialogs.js";
 import { fold, h, iconButton } from "../ui/dom.js";
 import { markdown } from "../ui/rendered.js";
 import { dated, oneLine, plain } from "../ui/text.js";
 import { forkAt, rewind } from "./actions.js";
+import { imagesOf } from "./images.js";
 
 const SHORT_NOTICE = 240;
-
-/** @param {Item} item @param {string} alt */
-export function imagesOf({ images }, alt) {
-  const thumbnail = (/** @type {{id: string}} */ { id }) => {
-    const picture = () => h("img", { src: `/images/${encodeURIComponent(id)}`, alt });
-    return h(
-      "button",
-      { type: "button", title: "Enlarge", onclick: () => dialog(alt, [picture()], "lightbox") },
-      picture(),
-    );
-  };
-  return images?.length ? h("div", "images", ...images.map(thumbnail)) : null;
-}
 
 /** @param {string} session @param {Item} item */
 function actionsOf(session, item) {

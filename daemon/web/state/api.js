@@ -1,6 +1,10 @@
-// Requests to the daemon.
+// Requests to the daemon. All go through here, since the cookie is worth nothing without the key.
 
 import { keep, recall } from "./local.js";
+import { Signal } from "./signal.js";
+
+/** The daemon did not take this browser's cookie and key. @type {Signal} */
+export const unauthorized = new Signal();
 
 export class ApiError extends Error {
   /** @param {number} status 0 if the daemon did not answer. @param {string} detail */
@@ -11,7 +15,7 @@ export class ApiError extends Error {
 
   /** The same request may do better later. */
   get isPassing() {
-    return [0, 401, 403, 429, 503, 507].includes(this.status);
+    return [0, 401, 429, 503, 507].includes(this.status);
   }
 }
 
@@ -33,7 +37,10 @@ export async function request(method, path, body, options) {
   const response = await fetch(path, { method, headers, body: JSON.stringify(body), ...options }).catch(unanswered);
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
-  if (problem.code === "forbidden") throw new ApiError(403, "This browser may only read. Run `relume web` to sign in.");
+  if (response.status === 401) {
+    unauthorized.tell();
+    throw new ApiError(401, "This browser is not signed in. Run `relume web` to sign in.");
+  }
   throw new ApiError(response.status, problem.detail ?? `The daemon answered ${response.status}.`);
 }
 
@@ -53,6 +60,11 @@ export function get(path, query = {}) {
   const given = Object.entries(query).filter(([, value]) => (value ?? "") !== "");
   const search = new URLSearchParams(given.map(([name, value]) => [name, String(value)])).toString();
   return call("GET", search ? `${path}?${search}` : path);
+}
+
+/** @param {string} path */
+export async function getBlob(path) {
+  return (await request("GET", path)).blob().catch(unanswered);
 }
 
 /** @param {unknown} error */

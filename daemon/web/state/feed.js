@@ -1,6 +1,6 @@
 // The one event stream of the page. It resumes from its last position, for as long as the page is open.
 
-import { ApiError, request } from "./api.js";
+import { ApiError, request, unauthorized } from "./api.js";
 import { pause, Signal } from "./signal.js";
 
 const MOST_DELAY_MS = 2000;
@@ -22,7 +22,9 @@ export const feed = {
 
 export async function follow() {
   for (let failures = 0; ; failures++) {
-    const error = await listen().catch((error) => error);
+    const stop = new AbortController();
+    const error = await listen(stop).catch((error) => error);
+    stop.abort();
     if (feed.state === "live") failures = 0;
     const isSignedOut = error instanceof ApiError && error.status === 401;
     become(isSignedOut ? "signed_out" : "down");
@@ -37,10 +39,12 @@ function become(state) {
   feed.changed.tell();
 }
 
-async function listen() {
-  const stop = new AbortController();
+/** @param {AbortController} stop */
+async function listen(stop) {
   const path = feed.position === null ? "/events" : `/events?after=${feed.position}`;
   const { body } = await request("GET", path, undefined, { signal: stop.signal, cache: "no-store" });
+  // An open stream outlives its key. Connecting again shows whether this browser is still signed in.
+  unauthorized.on(() => stop.abort(), stop.signal);
   const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   while (reader) {

@@ -68,7 +68,7 @@ const save = oneAtATime(async () => {
     await call("PUT", "/layout", written(merged));
     isSaved = unsaved.size === 0 && merged.view === layout.view;
   };
-  // A browser that may only read still has its own arrangement until it reloads.
+  // If the daemon refuses it, this page still has its own arrangement until it reloads.
   await patiently(write).catch(() => {});
 });
 
