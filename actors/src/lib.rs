@@ -48,6 +48,8 @@ mod model;
 mod net;
 mod runtime;
 mod sandbox;
+#[cfg(test)]
+mod schema_tests;
 mod secret;
 mod services;
 mod session;

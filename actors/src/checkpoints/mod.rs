@@ -36,7 +36,7 @@ pub struct Checkpoints {
 type Listing = BTreeMap<Vec<u8>, Node>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-enum Node {
+pub enum Node {
     File {
         content: BlobId,
         mode: u32,

@@ -38,6 +38,8 @@ use serde::{Deserialize, Serialize};
 pub use caller::{Calling, resources_of};
 pub use catalogue::Catalogue;
 pub use definition::{McpOAuth, McpServer};
+#[cfg(test)]
+pub use event::List;
 pub use event::{CallId, Cause, Event, Hint, Identity, Origin, Outcome, Peer, Purpose, Request};
 pub use oauth::McpLogin;
 pub use redaction::Redaction;

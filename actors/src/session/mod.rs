@@ -43,13 +43,13 @@ use serde::{Deserialize, Serialize};
 
 pub use command::{Command, Work};
 pub use decide::absent;
-#[cfg(test)]
-pub use errands::Task;
 pub use event::{Event, FailureCode, Input, Outcome};
 pub use prompt::check_workspace;
 pub use runner::{SessionRunner, Sessions};
 pub use summary::Summary;
 pub use tools::{PYTHON, catalogue};
+#[cfg(test)]
+pub use {agents::Mailing, checkpoints::Side, errands::Task};
 
 use self::agents::Agents;
 use self::approvals::{Approvals, Consent, Gate};

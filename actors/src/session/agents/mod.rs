@@ -82,7 +82,7 @@ pub struct Ending {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-enum Mailing {
+pub enum Mailing {
     Wakes,
     Waits,
     None,
