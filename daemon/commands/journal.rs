@@ -27,11 +27,16 @@ pub async fn verify(home: &Home, json: bool) -> anyhow::Result<()> {
     } else {
         verified.problems.iter().for_each(|problem| terminal::print_line(Style::Error, problem));
         say(if verified.lost.is_empty() {
-            "`relume journal salvage` would lose no event."
+            "No event is lost. The daemon mends a gap in the log as it starts, and `relume journal salvage` mends the rest."
         } else {
             "`relume journal salvage` would keep all but:"
         });
         verified.lost.iter().for_each(|loss| say(&format!("  {loss}")));
+    }
+    if let Some(why) = verified.rebuilt_because.filter(|_| !json) {
+        say(&format!(
+            "This was read from the log alone: {why}. The daemon rebuilds sled by itself, and loses nothing."
+        ));
     }
     if verified.problems.is_empty() { Ok(()) } else { Err(Exit::Silently.into()) }
 }

@@ -62,6 +62,10 @@ impl Payload {
         self.large.iter().map(|large| large.id).collect()
     }
 
+    pub(crate) fn blob_list(&self) -> crate::layout::BlobList {
+        self.large.iter().map(|large| (large.offset, large.id)).collect()
+    }
+
     /// How many bytes it has.
     pub fn size(&self) -> usize {
         self.inline.len() + self.large.iter().map(|large| large.content.len()).sum::<usize>()

@@ -11,7 +11,7 @@ pub enum Error {
     #[error("there is no journal in {}", .0.display())]
     Missing(PathBuf),
     /// A later build wrote the journal.
-    #[error("the journal has format {0} and this build reads format {known}; use a newer build", known = crate::FORMAT)]
+    #[error("the journal has format {0} and this build reads up to format {known}; use a newer build", known = crate::FORMAT)]
     NewerFormat(u32),
     /// Something that was stored is missing or changed.
     #[error("the journal is damaged: {0}")]

@@ -1,25 +1,26 @@
-//! A journal's folder: the lock, format and ballast that stand beside sled's own files.
+//! A journal's folder: its lock, its format, and the space that it keeps in reserve.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
-use crate::storage::disk::Disk;
-use crate::storage::sled::copy_unsettled_segments;
-use crate::storage::{Medium, Storage};
-use crate::watermark::{self, Watermark};
-use crate::{Error, FORMAT};
+use crate::files::{LOCK_TIMEOUT, at, lock_within, open_for_update, remove, sync_path, write_durably};
+use crate::storage::recovery::{self, LOG, NEW_LOG};
+use crate::storage::rewrite::{self, Rewrite};
+use crate::storage::{Medium, Source, Storage};
+use crate::{Error, FORMAT, MemoryDisk, format1};
 
 /// Space given up when the disk is full, since sled must write a few segments in order to open.
 const BALLAST_BYTES: u64 = 12 << 20;
+/// Holds a copy of a journal of format 1 while it is migrated.
+const MIGRATION: &str = "migration";
 
-/// A dead process's lock can linger in a child that is between fork and exec.
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
-
-/// Holds what an opening may overwrite, until that opening has found the journal whole.
-pub const BEFORE_OPEN: &str = "before-open";
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    One,
+    Two,
+}
 
 /// A journal's folder, locked for this process.
 pub struct Folder {
@@ -31,48 +32,62 @@ impl Folder {
     pub fn lock(dir: &Path) -> Result<Self, Error> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(at(dir))?;
         let path = dir.join("lock");
-        let take = || {
+        loop {
             let lock = open_for_update(&path)?;
-            locked(lock.try_lock(), dir)?;
-            // A replacement may have swapped the folder between the opening and the locking.
-            if is_at(&lock, &path) { Ok(lock) } else { Err(Error::Locked(dir.to_owned())) }
-        };
-        let lock = patiently(take, |error| matches!(error, Error::Locked(_)))?;
-        Ok(Self { dir: dir.to_owned(), lock })
-    }
-
-    /// The format file is written last and nothing is committed before it, so a folder with neither
-    /// that nor a raised watermark is a creation that was cut short.
-    fn create(&self) -> Result<Disk, Error> {
-        let sled_dir = self.dir.join("sled");
-        if sled_dir.exists() {
-            if Watermark::read(&self.dir) != Ok(0) {
-                return Err(Error::Damaged(format!("{} is missing", self.dir.join("format").display())));
+            if !lock_within(&lock, LOCK_TIMEOUT).map_err(at(dir))? {
+                return Err(Error::Locked(dir.to_owned()));
             }
-            fs::remove_dir_all(&sled_dir)?;
+            // A replacement may have swapped the folder between the opening and the locking.
+            if is_at(&lock, &path) {
+                return Ok(Self { dir: dir.to_owned(), lock });
+            }
         }
-        write_durably(&self.dir.join(watermark::FILE), &Watermark::bytes(0))?;
-        let disk = Disk::open(&self.dir, Watermark::open(&self.dir)?)?;
-        write_durably(&self.dir.join("format"), format!("{FORMAT}\n").as_bytes())?;
-        sync_path(&self.dir.join(".."))?;
-        Ok(disk)
     }
 
-    /// sled blanks what it takes for a torn tail, which after damage is data that salvage could have used.
-    fn open_existing(&self) -> Result<Disk, Error> {
-        let (sled_dir, before_open) = (self.dir.join("sled"), self.dir.join(BEFORE_OPEN));
-        // One that is there already is from an opening that failed, and has more.
-        if !before_open.exists() && copy_unsettled_segments(&sled_dir, &before_open).is_err() {
-            let _ = fs::remove_file(&before_open);
+    /// Brings the folder to the current format. The format file is what takes effect: before it is written the
+    /// old files are untouched, and after it the new log is whole.
+    fn upgrade(&self) -> Result<(), Error> {
+        match format_of(&self.dir)? {
+            Some(Format::Two) => {}
+            Some(Format::One) => self.migrate()?,
+            None => {
+                sync_path(&self.dir.join(".."))?;
+                self.begin_with(&MemoryDisk::default())?;
+            }
         }
-        let open = || Disk::open(&self.dir, Watermark::open(&self.dir)?);
-        let disk = match open() {
-            Err(Error::Storage(_)) if fs::remove_file(self.dir.join("ballast")).is_ok() => open(),
-            opened => opened,
-        }?;
-        crate::reader::Reader { storage: &disk, durable: 0 }.last_position()?;
-        let _ = fs::remove_file(before_open);
-        Ok(disk)
+        let (log, draft) = (self.dir.join(LOG), self.dir.join(NEW_LOG));
+        if !log.exists() && draft.exists() {
+            // The last process may have been killed before the format file's name was synced.
+            sync_path(&self.dir)?;
+            for name in format1::FILES.into_iter().chain([recovery::SLED, MIGRATION]) {
+                remove(&self.dir.join(name))?;
+            }
+            fs::rename(draft, &log).map_err(at(&log))?;
+            sync_path(&self.dir)?;
+        }
+        Ok(())
+    }
+
+    /// Reads a copy, since opening sled writes to it in a way that a power cut could damage.
+    fn migrate(&self) -> Result<(), Error> {
+        let scratch = self.dir.join(MIGRATION);
+        remove(&scratch)?;
+        fs::create_dir(&scratch).map_err(at(&scratch))?;
+        let opened = format1::Store::open_copy(&self.dir, &scratch);
+        remove(&scratch)?;
+        let old = opened?;
+        tracing::warn!(
+            "the journal is being migrated from format 1; earlier builds cannot open it after that"
+        );
+        rewrite::check(&old)?;
+        self.begin_with(&old)
+    }
+
+    fn begin_with(&self, content: &dyn Source) -> Result<(), Error> {
+        let draft = self.dir.join(NEW_LOG);
+        remove(&draft)?;
+        Rewrite { keeps_index: true }.write(content, &draft).inspect_err(|_| _ = remove(&draft))?;
+        write_durably(&self.dir.join("format"), format!("{FORMAT}\n").as_bytes())
     }
 
     /// There is room to write while the ballast is in place and a third as much fits beside it.
@@ -93,10 +108,17 @@ impl Medium for Folder {
         if !is_at(&self.lock, &self.dir.join("lock")) {
             return Err(Error::Storage(format!("{} was moved or removed while in use", self.dir.display())));
         }
-        let disk = if has_format(&self.dir)? { self.open_existing()? } else { self.create()? };
-        let no_room = self.make_room(after_failure).err();
-        let read_only = no_room.map(|error| format!("{}: {error}", self.dir.display()));
-        Ok(Box::new(disk.with_read_only(read_only)))
+        self.upgrade()?;
+        let mut disk = match recovery::open_for_writing(&self.dir) {
+            Err(Error::Storage(_)) if fs::remove_file(self.dir.join("ballast")).is_ok() => {
+                recovery::open_for_writing(&self.dir)
+            }
+            opened => opened,
+        }?;
+        if let Err(error) = self.make_room(after_failure) {
+            disk.refuse_writes(format!("{}: {error}", self.dir.display()));
+        }
+        Ok(Box::new(disk))
     }
 
     fn has_room(&self) -> bool {
@@ -104,66 +126,32 @@ impl Medium for Folder {
     }
 }
 
-pub fn has_format(dir: &Path) -> Result<bool, Error> {
+/// `None` if nothing was ever committed in `dir`.
+pub fn format_of(dir: &Path) -> Result<Option<Format>, Error> {
     let path = dir.join("format");
+    let damaged = |what: &str| Err(Error::Damaged(format!("{} {what}", path.display())));
+    // The log is looked for first, as a live writer makes it after the format file.
+    let has_log = dir.join(LOG).exists();
     let text = match fs::read(&path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            return if has_log || format1::has_commits(dir)? { damaged("is missing") } else { Ok(None) };
+        }
         read => read.map_err(at(&path))?,
     };
     match String::from_utf8_lossy(&text).trim().parse::<u32>() {
-        Ok(format) if format == u32::from(FORMAT) => Ok(true),
-        Ok(format) if format > u32::from(FORMAT) => Err(Error::NewerFormat(format)),
-        _ => Err(Error::Damaged(format!("{} holds no format number", path.display()))),
-    }
-}
-
-/// Repeats `attempt` for up to a second while it fails with an error that `passes`.
-pub fn patiently<T>(
-    attempt: impl Fn() -> Result<T, Error>,
-    passes: impl Fn(&Error) -> bool,
-) -> Result<T, Error> {
-    let deadline = Instant::now() + LOCK_PATIENCE;
-    loop {
-        match attempt() {
-            Err(error) if passes(&error) && Instant::now() < deadline => {
-                std::thread::sleep(Duration::from_millis(2));
-            }
-            outcome => return outcome,
+        Ok(1) if has_log => damaged("says 1, but the files are of format 2"),
+        Ok(1) => Ok(Some(Format::One)),
+        Ok(2) if !has_log && !dir.join(NEW_LOG).exists() && dir.join(format1::WATERMARK).exists() => {
+            damaged("says 2, but the files are of format 1")
         }
+        Ok(2) => Ok(Some(Format::Two)),
+        Ok(format @ 3..) => Err(Error::NewerFormat(format)),
+        _ => damaged("holds no format number"),
     }
-}
-
-pub fn sync_path(path: &Path) -> io::Result<()> {
-    File::open(path)?.sync_all()
-}
-
-/// After a failed sync, Linux marks the pages clean though the disk lacks them. The next opening must not read those.
-pub fn forget_unwritten(_file: &File) {
-    #[cfg(target_os = "linux")]
-    let _ = rustix::fs::fadvise(_file, 0, None, rustix::fs::Advice::DontNeed);
 }
 
 fn is_at(file: &File, path: &Path) -> bool {
     matches!((file.metadata(), fs::metadata(path)), (Ok(own), Ok(named)) if own.ino() == named.ino())
-}
-
-fn locked(attempt: Result<(), TryLockError>, dir: &Path) -> Result<(), Error> {
-    attempt.map_err(|error| match error {
-        TryLockError::WouldBlock => Error::Locked(dir.to_owned()),
-        TryLockError::Error(error) => at(dir)(error),
-    })
-}
-
-pub fn open_for_update(path: &Path) -> Result<File, Error> {
-    OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path).map_err(at(path))
-}
-
-fn write_durably(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    fs::write(&draft, bytes)?;
-    sync_path(&draft)?;
-    fs::rename(draft, path)?;
-    path.parent().map_or(Ok(()), sync_path)
 }
 
 fn reserve(mut file: &File, bytes: u64) -> io::Result<()> {
@@ -171,8 +159,4 @@ fn reserve(mut file: &File, bytes: u64) -> io::Result<()> {
         Err(rustix::io::Errno::OPNOTSUPP) => file.write_all(&vec![0; bytes as usize]),
         reserved => Ok(reserved?),
     }
-}
-
-pub fn at(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |error| Error::Storage(format!("{}: {error}", path.display()))
 }

@@ -4,12 +4,13 @@ use std::thread::JoinHandle;
 
 use futures::{Stream, TryStreamExt, stream};
 
-use crate::copy::CopyOf;
+use crate::commit::Write;
 use crate::folder::Folder;
-use crate::layout::{HEADS, INDEX};
+use crate::layout::{self, HEADS, INDEX};
 use crate::record::check_size;
-use crate::storage::Medium;
-use crate::writer::{Progress, Write, Writer};
+use crate::storage::copy::CopyOf;
+use crate::storage::{Findings, Medium};
+use crate::writer::{Progress, Writer};
 use crate::{Append, BlobId, Error, MemoryDisk, Record};
 
 /// Past this many queued bytes, an append first waits for the queue to be committed.
@@ -33,12 +34,15 @@ struct Open {
 
 impl Journal {
     /// Opens the journal in `folder`, or creates it. One process at a time may have it open.
+    ///
+    /// A journal of an earlier format is migrated, and damage that can be repaired is. Both take time in step
+    /// with the journal's size, and are told through `tracing`.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
         Self::on(Arc::new(Folder::lock(folder.as_ref())?), false)
     }
 
-    /// Opens a temporary copy of the journal as it is at one instant, for reading. The original is never
-    /// written, and may be open: its commits then wait while the copy is brought up to date.
+    /// Opens the journal as it is at one instant, for reading. Its files are never written, and it may be
+    /// open in another process.
     pub fn open_copy(folder: impl AsRef<Path>) -> Result<Self, Error> {
         Self::on(Arc::new(CopyOf(folder.as_ref().to_owned())), false)
     }
@@ -63,10 +67,10 @@ impl Journal {
     }
 
     fn on(medium: Arc<dyn Medium>, after_failure: bool) -> Result<Self, Error> {
-        let writer = Arc::new(Writer::new(medium.open(after_failure)?)?);
+        let writer = Arc::new(Writer::new(medium.open(after_failure)?));
         let thread = std::thread::Builder::new().name("journal".into()).spawn({
-            let (writer, medium) = (Arc::clone(&writer), Arc::clone(&medium));
-            move || writer.run(&*medium)
+            let writer = Arc::clone(&writer);
+            move || writer.run()
         })?;
         Ok(Self(Arc::new(Open {
             writer,
@@ -111,7 +115,23 @@ impl Journal {
     /// Commits now, and returns once all that has been queued, blobs and index entries too, is on disk.
     pub async fn sync_all(&self) -> Result<(), Error> {
         let writes = self.0.writer.queue().writes;
-        self.0.writer.urge(u64::MAX);
+        self.sync_writes(writes).await
+    }
+
+    /// Returns once the records that are queued for `stream` are on disk, and at once if there are none.
+    #[doc(hidden)]
+    pub async fn sync_stream(&self, stream: &str) -> Result<(), Error> {
+        self.sync_keys(&layout::named(HEADS, stream)).await
+    }
+
+    /// Waits only for the queued writes that change a key which starts with `prefix`.
+    async fn sync_keys(&self, prefix: &[u8]) -> Result<(), Error> {
+        let writes = self.0.writer.queue().last_write_to(prefix);
+        self.sync_writes(writes).await
+    }
+
+    async fn sync_writes(&self, writes: u64) -> Result<(), Error> {
+        self.0.writer.urge_writes(writes);
         self.wait(|progress| progress.writes >= writes).await
     }
 
@@ -152,7 +172,7 @@ impl Journal {
         self.0.writer.read(|reader| reader.stream(stream, after_seq, limit))
     }
 
-    /// A number that no record of `stream` is beyond. Those that are not synced yet count too.
+    /// A number that no record of `stream` that can be read is beyond.
     pub fn last_seq(&self, stream: &str) -> Result<u64, Error> {
         self.0.writer.read(|reader| reader.head(stream))
     }
@@ -175,8 +195,7 @@ impl Journal {
 
     /// Up to `limit` names of streams, in order, after the name `after`.
     pub fn streams(&self, after: &str, limit: usize) -> Result<Vec<String>, Error> {
-        let heads = self.0.writer.read(|reader| reader.names(HEADS, "", after, limit))?;
-        Ok(heads.into_iter().map(|(stream, _)| stream).collect())
+        self.0.writer.read(|reader| reader.streams(after, limit))
     }
 
     /// The content stored under `id`.
@@ -186,7 +205,8 @@ impl Journal {
 
     /// An index entry, at least as new as the appends queued before the call, and synced.
     pub async fn index_entry(&self, key: &str) -> Result<Option<Vec<u8>>, Error> {
-        self.settled(|| self.0.writer.read(|reader| reader.index_entry(key))).await
+        self.sync_keys(&layout::named(INDEX, key)).await?;
+        self.0.writer.read(|reader| reader.index_entry(key))
     }
 
     /// Up to `limit` index entries whose keys start with `prefix`, in order, after the key `after`.
@@ -197,20 +217,14 @@ impl Journal {
         after: &str,
         limit: usize,
     ) -> Result<Vec<(String, Vec<u8>)>, Error> {
-        self.settled(|| self.0.writer.read(|reader| reader.names(INDEX, prefix, after, limit))).await
+        self.sync_keys(&[&[INDEX], prefix.as_bytes()].concat()).await?;
+        self.0.writer.read(|reader| reader.index_entries(prefix, after, limit))
     }
 
-    /// Index entries carry no position and are replaced in place, so a read that overlaps a commit is
-    /// returned only after that commit's sync, and repeated if it caught a value between its chunks.
-    async fn settled<T>(&self, read: impl Fn() -> Result<T, Error>) -> Result<T, Error> {
-        self.sync_all().await?;
-        let mut found = read();
-        if found.is_err() {
-            self.sync_all().await?;
-            found = read();
-        }
-        self.sync_all().await?;
-        found
+    /// Checks the files that reads do not touch. Blocks on the disk.
+    #[doc(hidden)]
+    pub fn check_files(&self) -> Result<Findings, Error> {
+        self.0.writer.with_storage(|storage| storage.check())
     }
 }
 

@@ -21,21 +21,28 @@
 //! ```
 #![warn(missing_docs)]
 
+mod batch;
 mod blob;
 mod codec;
-mod copy;
+mod commit;
+#[cfg(test)]
+mod damage_tests;
 mod error;
+mod files;
 mod folder;
+mod format1;
 mod journal;
 mod layout;
+mod log;
+mod mirror;
 mod reader;
 mod record;
 mod remains;
 mod replacement;
+mod seal;
 mod storage;
 #[cfg(test)]
 mod tests;
-mod watermark;
 mod writer;
 
 pub use blob::BlobId;
@@ -45,7 +52,9 @@ pub use journal::Journal;
 pub use record::{Append, Record};
 pub use remains::Remains;
 pub use replacement::Replacement;
+#[doc(hidden)]
+pub use storage::Findings;
 pub use storage::memory::MemoryDisk;
 
-/// The version of the files and records that this build writes.
-const FORMAT: u8 = 1;
+/// The version of the files that this build writes.
+const FORMAT: u8 = 2;

@@ -1,39 +1,43 @@
 //! Reads that check what they return: checksums, contiguous numbers, and that a stream reaches its head.
 
 use crate::codec::decode_prefix;
-use crate::layout::{self, HEADS, Header, INDEX, RECORDS, RUNS, Run};
-use crate::storage::Storage;
-use crate::{BlobId, Error, FORMAT, Record};
+use crate::layout::{
+    self, BLOBS, BlobList, HEADS, Header, INDEX, INDEX_BLOBS, RECORD_FORMAT, RECORDS, RUNS, Run,
+};
+use crate::storage::Source;
+use crate::{BlobId, Error, Record};
 
 /// A page ends once it holds this much, whatever its limit in records.
 const PAGE_BYTES: usize = 4 << 20;
 
 pub struct Reader<'a> {
-    pub storage: &'a dyn Storage,
-    /// Records past this position may be in the store, but are not synced.
-    pub durable: u64,
+    source: &'a dyn Source,
+    /// Records that are committed while the reader is at work are left for the next one.
+    last_position: u64,
 }
 
-impl Reader<'_> {
-    /// The last sequence number stored for `stream`, synced or not.
+impl<'a> Reader<'a> {
+    pub fn new(source: &'a dyn Source) -> Self {
+        Self { source, last_position: source.position() }
+    }
+
+    /// The last sequence number stored for `stream`.
     pub fn head(&self, stream: &str) -> Result<u64, Error> {
-        let stored = layout::get(self.storage, &layout::named(HEADS, stream))?;
-        stored.map_or(Ok(0), |bytes| crate::decode(&bytes))
+        self.source.get(&layout::named(HEADS, stream))?.map_or(Ok(0), |bytes| crate::decode(&bytes))
     }
 
     pub fn stream(&self, stream: &str, after_seq: u64, limit: usize) -> Result<Vec<Record>, Error> {
         let head = self.head(stream)?;
         let mut seq = after_seq.saturating_add(1);
-        let mut entries =
-            layout::scan(self.storage, layout::named(RECORDS, stream), &layout::record_key(stream, seq));
+        let mut entries = self.source.scan(&layout::named(RECORDS, stream), &layout::record_key(stream, seq));
         let mut page = Page::new(limit);
         while !page.is_full() {
             let record = match entries.next().transpose()? {
-                Some((key, value)) if layout::number_in(&key) == seq => self.record(stream, seq, &value)?.0,
+                Some((key, value)) if layout::number_in(&key) == seq => self.record(stream, seq, &value)?,
                 None if seq > head => break,
                 Some(_) | None => return Err(Error::Damaged(format!("record {seq} of {stream} is missing"))),
             };
-            if record.position > self.durable {
+            if record.position > self.last_position {
                 break;
             }
             if seq > head {
@@ -49,9 +53,9 @@ impl Reader<'_> {
 
     pub fn all(&self, after_position: u64, limit: usize) -> Result<Vec<Record>, Error> {
         let mut position = after_position.saturating_add(1);
-        let mut runs = layout::scan(self.storage, vec![RUNS], &layout::run_key(position));
+        let mut runs = self.source.scan(&[RUNS], &layout::run_key(position));
         let mut page = Page::new(limit);
-        while position <= self.durable && !page.is_full() {
+        while position <= self.last_position && !page.is_full() {
             let missing = |position| Error::Damaged(format!("position {position} is missing"));
             let (key, value) = runs.next().transpose()?.ok_or_else(|| missing(position))?;
             let (group, last) = (crate::decode::<Vec<Run>>(&value)?, layout::number_in(&key));
@@ -70,35 +74,30 @@ impl Reader<'_> {
         Ok(page.records)
     }
 
-    /// The last position stored, which must have reached the watermark.
-    pub fn last_position(&self) -> Result<u64, Error> {
-        let key = self.storage.last_key_in(RUNS)?;
-        let last = key.map_or(0, |key| layout::number_in(layout::without_chunk_number(&key)));
-        match self.storage.watermark() {
-            watermark if last < watermark => Err(Error::Damaged(format!(
-                "positions {} to {watermark} were committed and are gone",
-                last + 1
-            ))),
-            _ => Ok(last),
-        }
-    }
-
-    /// One record, and whether it is the last of its append.
-    pub fn one(&self, stream: &str, seq: u64) -> Result<Option<(Record, bool)>, Error> {
-        let value = layout::get(self.storage, &layout::record_key(stream, seq))?;
-        value.map(|value| self.record(stream, seq, &value)).transpose()
-    }
-
     pub fn blob(&self, id: BlobId) -> Result<Option<Vec<u8>>, Error> {
-        layout::get(self.storage, &layout::blob_key(id))
+        self.source.get(&layout::blob_key(BLOBS, id))
     }
 
     pub fn index_entry(&self, key: &str) -> Result<Option<Vec<u8>>, Error> {
-        layout::get(self.storage, &layout::named(INDEX, key))
+        self.source.get(&layout::named(INDEX, key))?.map(|value| self.index_value(key, &value)).transpose()
+    }
+
+    pub fn index_entries(
+        &self,
+        prefix: &str,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<(String, Vec<u8>)>, Error> {
+        let entries = self.names(INDEX, prefix, after, limit)?.into_iter();
+        entries.map(|(key, value)| self.index_value(&key, &value).map(|value| (key, value))).collect()
+    }
+
+    pub fn streams(&self, after: &str, limit: usize) -> Result<Vec<String>, Error> {
+        Ok(self.names(HEADS, "", after, limit)?.into_iter().map(|(stream, _)| stream).collect())
     }
 
     /// Names in `space` with their values: those that start with `prefix` and sort after `after`.
-    pub fn names(
+    fn names(
         &self,
         space: u8,
         prefix: &str,
@@ -107,39 +106,70 @@ impl Reader<'_> {
     ) -> Result<Vec<(String, Vec<u8>)>, Error> {
         let prefix = [&[space], prefix.as_bytes()].concat();
         let from = [&[space], after.as_bytes(), &[1]].concat().max(prefix.clone());
-        layout::scan(self.storage, prefix, &from)
-            .take(limit)
-            .map(|entry| entry.map(|(key, value)| (layout::name_in(&key), value)))
-            .collect()
+        let entries = self.source.scan(&prefix, &from).take(limit);
+        entries.map(|entry| entry.map(|(key, value)| (layout::name_in(&key), value))).collect()
+    }
+
+    fn index_value(&self, key: &str, value: &[u8]) -> Result<Vec<u8>, Error> {
+        let damaged = |what: &str| Error::Damaged(format!("index entry {key} {what}"));
+        let (blobs, inline) = decode_prefix(value).map_err(|_| damaged("has no header"))?;
+        let get_blob = |id| match self.blob(id)? {
+            None => self.source.get(&layout::blob_key(INDEX_BLOBS, id)),
+            found => Ok(found),
+        };
+        insert_blobs(inline, blobs, get_blob, damaged)
     }
 
     fn record_at(&self, stream: &str, seq: u64, position: u64) -> Result<Record, Error> {
-        let record = self.one(stream, seq)?.map(|(record, _)| record);
+        let value = self.source.get(&layout::record_key(stream, seq))?;
+        let record = value.map(|value| self.record(stream, seq, &value)).transpose()?;
         record.filter(|record| record.position == position).ok_or_else(|| {
             Error::Damaged(format!("record {seq} of {stream} (position {position}) is missing"))
         })
     }
 
-    fn record(&self, stream: &str, seq: u64, value: &[u8]) -> Result<(Record, bool), Error> {
-        if let Some(&format) = value.first().filter(|&&format| format > FORMAT) {
-            return Err(Error::NewerFormat(format.into()));
-        }
-        let damaged = |what: String| Error::Damaged(format!("record {seq} of {stream} {what}"));
-        let (header, inline) = decode_prefix::<Header>(value).map_err(|_| damaged("has no header".into()))?;
-        let mut payload = Vec::with_capacity(inline.len());
-        let mut copied = 0;
-        for (offset, id) in header.blobs {
-            let before =
-                inline.get(copied..offset as usize).ok_or_else(|| damaged("misplaces a blob".into()))?;
-            payload.extend_from_slice(before);
-            payload
-                .extend(self.blob(id)?.ok_or_else(|| damaged(format!("needs blob {id}, which is missing")))?);
-            copied += before.len();
-        }
-        payload.extend_from_slice(&inline[copied..]);
-        let Header { position, time_ms, ends_append, .. } = header;
-        Ok((Record { stream: stream.to_owned(), seq, position, time_ms, payload }, ends_append))
+    fn record(&self, stream: &str, seq: u64, value: &[u8]) -> Result<Record, Error> {
+        Ok(assemble_record(stream, seq, value, |id| self.blob(id))?.0)
     }
+}
+
+/// The record that is stored as `value`, and whether it is the last of its append.
+pub fn assemble_record(
+    stream: &str,
+    seq: u64,
+    value: &[u8],
+    get_blob: impl Fn(BlobId) -> Result<Option<Vec<u8>>, Error>,
+) -> Result<(Record, bool), Error> {
+    if let Some(&format) = value.first().filter(|&&format| format > RECORD_FORMAT) {
+        return Err(Error::NewerFormat(format.into()));
+    }
+    let damaged = |what: &str| Error::Damaged(format!("record {seq} of {stream} {what}"));
+    let (header, inline) = decode_prefix::<Header>(value).map_err(|_| damaged("has no header"))?;
+    let Header { position, time_ms, ends_append, blobs, .. } = header;
+    let payload = insert_blobs(inline, blobs, get_blob, damaged)?;
+    Ok((Record { stream: stream.to_owned(), seq, position, time_ms, payload }, ends_append))
+}
+
+fn insert_blobs(
+    inline: &[u8],
+    blobs: BlobList,
+    get_blob: impl Fn(BlobId) -> Result<Option<Vec<u8>>, Error>,
+    damaged: impl Fn(&str) -> Error,
+) -> Result<Vec<u8>, Error> {
+    let (mut whole, mut copied) = (Vec::with_capacity(inline.len()), 0);
+    for (offset, id) in blobs {
+        let before = inline.get(copied..offset as usize).ok_or_else(|| damaged("misplaces a blob"))?;
+        whole.extend_from_slice(before);
+        match get_blob(id) {
+            Ok(Some(blob)) => whole.extend(blob),
+            Ok(None) => return Err(damaged(&format!("needs blob {id}, which is missing"))),
+            Err(Error::Damaged(why)) => return Err(damaged(&format!("cannot be read: {why}"))),
+            Err(other) => return Err(other),
+        }
+        copied += before.len();
+    }
+    whole.extend_from_slice(&inline[copied..]);
+    Ok(whole)
 }
 
 struct Page {

@@ -40,7 +40,7 @@ pub struct Append {
     pub(crate) first_seq: u64,
     pub(crate) time_ms: u64,
     pub(crate) payloads: Vec<Payload>,
-    pub(crate) index: Vec<(String, Option<Vec<u8>>)>,
+    pub(crate) index: Vec<(String, Option<Payload>)>,
 }
 
 impl Append {
@@ -57,7 +57,14 @@ impl Append {
 
     /// Sets an index entry, or removes it with `None`.
     pub fn index(mut self, key: impl Into<String>, value: Option<Vec<u8>>) -> Self {
-        self.index.push((key.into(), value));
+        self.index.push((key.into(), value.map(|inline| Payload { inline, large: Vec::new() })));
+        self
+    }
+
+    /// Sets an index entry whose large strings are stored once with those of records.
+    #[doc(hidden)]
+    pub fn index_payload(mut self, key: impl Into<String>, value: Payload) -> Self {
+        self.index.push((key.into(), Some(value)));
         self
     }
 
@@ -70,7 +77,7 @@ impl Append {
         }
         for (key, value) in &self.index {
             check_name(key)?;
-            total += check_size(value.as_ref().map_or(0, Vec::len))?;
+            total += check_size(value.as_ref().map_or(0, Payload::size))?;
         }
         Ok(total)
     }

@@ -1,24 +1,14 @@
-//! What can be read of a damaged journal. sled is not opened: one bad byte can make it drop all that follows.
+//! What can be read of a damaged journal.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::Read;
 use std::ops::RangeInclusive;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use crate::codec::decode_prefix;
-use crate::folder::{BEFORE_OPEN, has_format};
-use crate::layout::{self, BLOBS, HEADS, Header, RECORDS};
-use crate::reader::Reader;
-use crate::storage::sled::SEGMENT_BYTES;
-use crate::storage::{Batch, Entries, Storage, tail};
-use crate::watermark::Watermark;
-use crate::{BlobId, Error, Record};
-
-/// Each file, and the size of the pieces in which it is read. No value that sled writes crosses the end of a segment.
-const SOURCES: [(&str, usize); 3] =
-    [("sled/db", SEGMENT_BYTES), (tail::FILE, usize::MAX), (BEFORE_OPEN, SEGMENT_BYTES)];
+use crate::folder::{Format, format_of};
+use crate::layout::{BLOBS, blob_key, record_key};
+use crate::reader::assemble_record;
+use crate::storage::recovery::{LOG, NEW_LOG};
+use crate::{BlobId, Error, Record, format1, storage};
 
 /// The records that a search of a journal's files finds intact. The files are only read.
 ///
@@ -37,20 +27,27 @@ impl Remains {
     /// Searches the journal in `folder`.
     pub fn search(folder: impl AsRef<Path>) -> Result<Self, Error> {
         let folder = folder.as_ref();
-        if let Err(newer @ Error::NewerFormat(_)) = has_format(folder) {
+        if let Err(newer @ Error::NewerFormat(_)) = format_of(folder) {
             return Err(newer);
         }
-        let open = |(name, piece_bytes)| Some((File::open(folder.join(name)).ok()?, piece_bytes));
-        let files: Vec<_> = SOURCES.into_iter().filter_map(open).collect();
-        if files.is_empty() && Watermark::read(folder).is_err() {
-            return Err(Error::Missing(folder.to_owned()));
-        }
-        let found = Found::in_files(files)?;
+        // The format file may be the damaged one, so the other files decide.
+        let is_migrated = folder.join(NEW_LOG).exists() && format_of(folder) == Ok(Some(Format::Two));
+        let is_format_1 = !folder.join(LOG).exists()
+            && !is_migrated
+            && (format1::FILES.iter().any(|name| folder.join(name).exists())
+                || format_of(folder) != Ok(Some(Format::Two)));
+        let (found, watermark) = if is_format_1 {
+            (Found::Format1(format1::search::Found::in_folder(folder)?), format1::watermark(folder)?)
+        } else {
+            let found = storage::search::Found::in_folder(folder)?;
+            let last_position = found.last_position;
+            (Found::Format2(Box::new(found)), last_position)
+        };
         let (mut kept, mut lost, mut seen) = (BTreeMap::new(), Vec::new(), BTreeSet::new());
         for (stream, last_seq) in found.streams() {
             let (mut whole_through, mut open_append) = (0, Vec::new());
             for seq in 1..=last_seq {
-                let Ok(Some((record, ends_append))) = found.reader().one(&stream, seq) else { continue };
+                let Ok(Some((record, ends_append))) = found.record(&stream, seq) else { continue };
                 seen.insert(record.position);
                 if seq == whole_through + open_append.len() as u64 + 1 {
                     open_append.push((record.position, (stream.clone(), seq)));
@@ -64,7 +61,6 @@ impl Remains {
                 lost.push((stream, whole_through + 1..=last_seq));
             }
         }
-        let watermark = Watermark::read(folder).ok();
         let end = watermark.unwrap_or(0).max(seen.last().copied().unwrap_or(0)) + 1;
         let neighbours =
             std::iter::once(0).chain(seen.iter().copied()).zip(seen.iter().copied().chain([end]));
@@ -76,7 +72,7 @@ impl Remains {
     /// The records that are kept, in the order of their positions.
     pub fn records(&self) -> impl ExactSizeIterator<Item = Result<Record, Error>> {
         self.kept.values().map(|(stream, seq)| {
-            let record = self.found.reader().one(stream, *seq)?.map(|(record, _)| record);
+            let record = self.found.record(stream, *seq)?.map(|(record, _)| record);
             record.ok_or_else(|| Error::Storage("the files changed while they were read".into()))
         })
     }
@@ -98,108 +94,40 @@ impl Remains {
 
     /// The content stored under `id`, if it is intact.
     pub fn blob(&self, id: BlobId) -> Option<Vec<u8>> {
-        self.found.reader().blob(id).ok()?
+        self.found.get(&blob_key(BLOBS, id)).ok()?
     }
 }
 
-/// Chunks by key, each where it lies in a file.
-struct Found {
-    files: Vec<File>,
-    places: BTreeMap<Vec<u8>, Place>,
-}
-
-struct Place {
-    file: usize,
-    offset: u64,
-    length: usize,
-    rank: u64,
+enum Found {
+    Format1(format1::search::Found),
+    Format2(Box<storage::search::Found>),
 }
 
 impl Found {
-    fn in_files(files: Vec<(File, usize)>) -> Result<Self, Error> {
-        let mut places = BTreeMap::<Vec<u8>, Place>::new();
-        for (index, (file, piece_bytes)) in files.iter().enumerate() {
-            let (mut segment, mut base) = (Vec::new(), 0);
-            while file.take(*piece_bytes as u64).read_to_end(&mut segment)? > 0 {
-                for (range, key, data) in layout::chunks_in(&segment) {
-                    let Some(rank) = rank(key, data) else { continue };
-                    if places.get(key).is_none_or(|known| known.rank < rank) {
-                        let place = Place {
-                            file: index,
-                            offset: base + range.start as u64,
-                            length: range.len(),
-                            rank,
-                        };
-                        places.insert(key.to_vec(), place);
-                    }
-                }
-                base += segment.len() as u64;
-                segment.clear();
-            }
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        match self {
+            Self::Format1(found) => found.get(key),
+            Self::Format2(found) => found.get(key),
         }
-        Ok(Self { files: files.into_iter().map(|(file, _)| file).collect(), places })
     }
 
-    /// Each stream, with the highest sequence number that a head or a record shows it to have had.
+    /// One record, and whether it is the last of its append.
+    fn record(&self, stream: &str, seq: u64) -> Result<Option<(Record, bool)>, Error> {
+        let Some(value) = self.get(&record_key(stream, seq))? else { return Ok(None) };
+        assemble_record(stream, seq, &value, |id| self.get(&blob_key(BLOBS, id))).map(Some)
+    }
+
+    /// Each stream, with the highest sequence number that it is known to have had.
     fn streams(&self) -> BTreeMap<String, u64> {
-        let mut streams = BTreeMap::<String, u64>::new();
-        for (key, place) in &self.places {
-            let key = layout::without_chunk_number(key);
-            let (name, seq) = match key.first() {
-                Some(&HEADS) => (layout::name_in(key), place.rank),
-                Some(&RECORDS) => (layout::stream_in(key), layout::number_in(key)),
-                _ => continue,
-            };
-            streams.entry(name).and_modify(|last| *last = seq.max(*last)).or_insert(seq);
+        let mut streams = BTreeMap::new();
+        let mut note = |(stream, seq): (String, u64)| {
+            let last = streams.entry(stream).or_insert(seq);
+            *last = seq.max(*last);
+        };
+        match self {
+            Self::Format1(found) => found.seqs().for_each(&mut note),
+            Self::Format2(found) => found.seqs().for_each(&mut note),
         }
         streams
-    }
-
-    fn reader(&self) -> Reader<'_> {
-        Reader { storage: self, durable: u64::MAX }
-    }
-}
-
-/// Old versions of a key lie in the files too. The highest head wins, and the record written last: another
-/// under its number belongs to a commit that failed.
-fn rank(chunk_key: &[u8], data: &[u8]) -> Option<u64> {
-    let value = || layout::unseal(layout::without_chunk_number(chunk_key), data);
-    match *chunk_key.first()? {
-        HEADS => crate::decode(&value()?).ok(),
-        RECORDS => {
-            Some(value().and_then(|value| Some(decode_prefix::<Header>(&value).ok()?.0.time_ms)).unwrap_or(0))
-        }
-        BLOBS => Some(0),
-        _ => None,
-    }
-}
-
-impl Storage for Found {
-    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
-        let Some(place) = self.places.get(key) else { return Ok(None) };
-        let mut chunk = vec![0; place.length];
-        self.files[place.file].read_exact_at(&mut chunk, place.offset)?;
-        Ok(Some(chunk))
-    }
-
-    fn scan(&self, from: &[u8]) -> Entries<'_> {
-        let keys = self.places.range(from.to_vec()..).map(|(key, _)| key);
-        Box::new(keys.map(|key| Ok((key.clone(), self.get(key)?.unwrap_or_default()))))
-    }
-
-    fn last_key_in(&self, space: u8) -> Result<Option<Vec<u8>>, Error> {
-        Ok(self.places.range(vec![space]..vec![space + 1]).next_back().map(|(key, _)| key.clone()))
-    }
-
-    fn commit(&self, _: Batch, _: u64) -> Result<(), Error> {
-        Err(Error::ReadOnly(self.read_only().unwrap_or_default()))
-    }
-
-    fn watermark(&self) -> u64 {
-        0
-    }
-
-    fn read_only(&self) -> Option<String> {
-        Some("these are the remains of a journal".into())
     }
 }

@@ -1,9 +1,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, RenameFlags, renameat_with};
-
-use crate::folder::{Folder, at, sync_path};
+use crate::files::{exchange, remove, sync_path};
+use crate::folder::Folder;
 use crate::{Error, Journal};
 
 /// A new journal that is written beside an old one, and then takes its place in one step.
@@ -21,9 +20,7 @@ impl Replacement {
     pub fn begin(folder: impl Into<PathBuf>, draft: impl Into<PathBuf>) -> Result<Self, Error> {
         let (folder, draft) = (folder.into(), draft.into());
         let old = Folder::lock(&folder)?;
-        if draft.exists() {
-            fs::remove_dir_all(&draft).map_err(at(&draft))?;
-        }
+        remove(&draft)?;
         Ok(Self { _old: old, folder, journal: Journal::open(&draft)?, draft: Some(draft) })
     }
 
@@ -37,10 +34,9 @@ impl Replacement {
         self.journal.sync_all().await?;
         self.journal.close();
         let draft = self.draft.as_deref().unwrap_or(Path::new(""));
-        renameat_with(CWD, draft, CWD, &self.folder, RenameFlags::EXCHANGE)
-            .map_err(|errno| at(draft)(errno.into()))?;
+        exchange(draft, &self.folder)?;
         self.draft = None;
-        Ok(sync_path(&self.folder.join(".."))?)
+        sync_path(&self.folder.join(".."))
     }
 }
 

@@ -1,24 +1,25 @@
+use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 
-use crate::{Append, BlobId, Error, Journal, MemoryDisk, Payload, Remains, Replacement, layout};
+use crate::{Append, BlobId, Error, Journal, MemoryDisk, Payload, Replacement, layout};
 
-fn append(stream: &str, seq: u64, texts: &[&str]) -> Append {
+pub fn append(stream: &str, seq: u64, texts: &[&str]) -> Append {
     let start = Append::new(stream, seq, 1000 + seq);
     texts.iter().fold(start, |append, text| append.record(Payload::encode(text).unwrap()))
 }
 
-async fn store(journal: &Journal, append: Append) {
+pub async fn store(journal: &Journal, append: Append) {
     journal.sync(journal.append(append).await.unwrap()).await.unwrap();
 }
 
-fn texts(journal: &Journal, stream: &str) -> Result<Vec<String>, Error> {
+pub fn texts(journal: &Journal, stream: &str) -> Result<Vec<String>, Error> {
     journal.read(stream, 0, usize::MAX)?.iter().map(|record| record.decode()).collect()
 }
 
-fn noise(seed: u64, len: usize) -> Vec<u8> {
+pub fn noise(seed: u64, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
     blake3::Hasher::new().update(&seed.to_le_bytes()).finalize_xof().fill(&mut bytes);
     bytes
@@ -66,8 +67,8 @@ async fn an_append_must_continue_its_stream() {
 #[tokio::test]
 async fn values_of_any_size_come_back_whole() {
     on_every_storage(async |journal| {
-        // The sizes straddle the blob threshold and, with the five bytes of the seal, a chunk's end.
-        for (len, seq) in [0, 1023, 1024, 15_354, 15_355, 15_356, 30_715, 3_000_000].into_iter().zip(1..) {
+        // The sizes straddle the blob threshold and a segment's end.
+        for (len, seq) in [0, 1023, 1024, 4096, 9_000_000, 1].into_iter().zip(1..) {
             let bytes = noise(seq, len);
             store(&journal, Append::new("a", seq, 0).record(Payload::from_bytes(&bytes))).await;
             assert!(journal.read("a", seq - 1, 1).unwrap()[0].payload == bytes, "{len} bytes");
@@ -116,6 +117,12 @@ async fn a_large_string_is_stored_once_wherever_it_appears() {
         store(&journal, Append::new("a", seq, 0).record(Payload::encode(&(seq, &large, "end")).unwrap()))
             .await;
     }
+    let snapshot = ("start", &large, "y".repeat(2000));
+    journal
+        .append(Append::new("a", 11, 0).index_payload("k", Payload::encode(&snapshot).unwrap()))
+        .await
+        .unwrap();
+    assert!(journal.index_entry("k").await.unwrap() == crate::encode(&snapshot).ok());
     assert_eq!(journal.append_blob(large.clone().into_bytes()).await.unwrap(), BlobId::of(large.as_bytes()));
     journal.sync_all().await.unwrap();
     assert!(disk.disk().entries.values().map(Vec::len).sum::<usize>() < 105_000);
@@ -142,31 +149,24 @@ async fn a_failed_commit_discards_what_follows_until_reopened() {
 }
 
 #[tokio::test]
-async fn damage_is_named_and_never_skipped() {
-    let chunk = |key: Vec<u8>| [key, vec![0, 0]].concat();
-    let record = |seq| chunk(layout::record_key("a", seq));
+async fn a_missing_key_is_named_and_never_skipped() {
     let large = "x".repeat(2000);
     let cases = [
-        (record(2), false, "record 2 of a is missing"),
-        (record(3), false, "record 3 of a is missing"),
-        (record(2), true, "record 2 of a fails its checksum"),
-        (chunk(layout::named(layout::HEADS, "a")), false, "the head of a is at 0"),
-        (chunk(layout::blob_key(BlobId::of(large.as_bytes()))), false, "record 1 of a needs blob"),
-        (chunk(layout::run_key(2)), false, "position 2 is missing"),
-        (chunk(layout::run_key(3)), false, "positions 3 to 3 were committed and are gone"),
+        (layout::record_key("a", 2), "record 2 of a is missing"),
+        (layout::record_key("a", 3), "record 3 of a is missing"),
+        (layout::named(layout::HEADS, "a"), "the head of a is at 0"),
+        (layout::blob_key(layout::BLOBS, BlobId::of(large.as_bytes())), "record 1 of a needs blob"),
+        (layout::run_key(2), "position 2 is missing"),
+        (layout::run_key(3), "position 3 is missing"),
     ];
-    for (key, flip, expected) in cases {
+    for (key, expected) in cases {
         let disk = MemoryDisk::default();
         let journal = Journal::in_memory(&disk).unwrap();
         for (text, seq) in [&large, "two", "three"].into_iter().zip(1..) {
             store(&journal, append("a", seq, &[text])).await;
         }
-        let mut value = disk.disk().entries.remove(&key).unwrap();
-        if flip {
-            *value.last_mut().unwrap() ^= 1;
-            disk.disk().entries.insert(key, value);
-        }
-        let read = journal.reopen().and_then(|journal| texts(&journal, "a").and(journal.read_all(0, 10)));
+        disk.disk().entries.remove(&key).unwrap();
+        let read = texts(&journal, "a").and(journal.read_all(0, 10));
         assert!(
             matches!(&read, Err(Error::Damaged(what)) if what.contains(expected)),
             "{expected}: {read:?}"
@@ -174,16 +174,22 @@ async fn damage_is_named_and_never_skipped() {
     }
 }
 
+/// The disk is held, so no commit can end while the reads are made.
 #[tokio::test]
-async fn sled_never_uses_its_unsynced_blob_files() {
-    let folder = tempfile::tempdir().unwrap();
-    let journal = Journal::open(folder.path()).unwrap();
-    for seq in 1..=4 {
-        store(&journal, Append::new("a", seq, 0).record(Payload::from_bytes(&noise(seq, 3 << 20)))).await;
-        // The next commit waits until sled has taken that one.
-        store(&journal, append("b", seq, &["next"])).await;
-        assert_eq!(fs::read_dir(folder.path().join("sled/blobs")).unwrap().count(), 0);
-    }
+async fn a_read_waits_only_for_writes_to_what_it_reads() {
+    let disk = MemoryDisk::default();
+    let journal = Journal::in_memory(&disk).unwrap();
+    store(&journal, append("idle", 1, &["x"]).index("of/idle", Some(vec![1]))).await;
+    let held = disk.hold_commits();
+    journal.append(append("busy", 1, &["y"]).index("of/busy", Some(vec![2]))).await.unwrap();
+
+    assert_eq!(journal.index_entry("of/idle").now_or_never(), Some(Ok(Some(vec![1]))));
+    assert_eq!(journal.sync_stream("idle").now_or_never(), Some(Ok(())));
+    assert_eq!(journal.index_entry("of/busy").now_or_never(), None);
+    assert_eq!(journal.index_entries("of/", "", 9).now_or_never(), None);
+    assert_eq!(journal.sync_stream("busy").now_or_never(), None);
+    drop(held);
+    assert_eq!(journal.index_entry("of/busy").await, Ok(Some(vec![2])));
 }
 
 async fn closed_journal(records: u64) -> tempfile::TempDir {
@@ -196,22 +202,14 @@ async fn closed_journal(records: u64) -> tempfile::TempDir {
 }
 
 #[tokio::test]
-async fn a_cut_file_is_damage_and_not_a_shorter_journal() {
-    let folder = closed_journal(50).await;
-    let data = fs::File::options().write(true).open(folder.path().join("sled/db")).unwrap();
-    data.set_len(2000).unwrap();
-    assert!(matches!(Journal::open(folder.path()), Err(Error::Damaged(_))));
-}
-
-#[tokio::test]
 async fn what_a_kill_during_opening_leaves_is_cleared() {
     let folder = closed_journal(1).await;
     fs::write(folder.path().join("sled/snap.0000000000000001.generating"), "half").unwrap();
     assert_eq!(texts(&Journal::open(folder.path()).unwrap(), "a").unwrap(), ["text"]);
 
-    let unfinished = closed_journal(0).await;
-    fs::remove_file(unfinished.path().join("format")).unwrap();
-    fs::write(unfinished.path().join("sled/conf"), "half").unwrap();
+    let unfinished = tempfile::tempdir().unwrap();
+    fs::create_dir(unfinished.path().join("log.new")).unwrap();
+    fs::write(unfinished.path().join("log.new/watermark"), "half").unwrap();
     assert_eq!(Journal::open(unfinished.path()).unwrap().position(), 0);
 }
 
@@ -220,19 +218,20 @@ async fn a_lost_or_newer_format_file_is_refused_and_the_data_kept() {
     let folder = closed_journal(1).await;
     fs::remove_file(folder.path().join("format")).unwrap();
     assert!(matches!(Journal::open(folder.path()), Err(Error::Damaged(_))));
-    fs::write(folder.path().join("format"), "2\n").unwrap();
-    assert_eq!(Journal::open(folder.path()).err(), Some(Error::NewerFormat(2)));
+    fs::write(folder.path().join("format"), "3\n").unwrap();
+    assert_eq!(Journal::open(folder.path()).err(), Some(Error::NewerFormat(3)));
     fs::write(folder.path().join("format"), "1\n").unwrap();
+    assert!(matches!(Journal::open(folder.path()), Err(Error::Damaged(_))));
+    fs::write(folder.path().join("format"), "2\n").unwrap();
     assert_eq!(texts(&Journal::open(folder.path()).unwrap(), "a").unwrap(), ["text"]);
 }
 
 #[tokio::test]
 async fn a_copy_changes_nothing_and_keeps_no_writer_out() {
     let folder = closed_journal(2).await;
-    let files = |dir: &Path| ["sled/db", "watermark"].map(|name| fs::read(dir.join(name)).unwrap());
-    let before = files(folder.path());
+    let before = contents_of(folder.path());
     let copy = Journal::open_copy(folder.path()).unwrap();
-    assert!(files(folder.path()) == before);
+    assert!(contents_of(folder.path()) == before);
 
     let _writer = Journal::open(folder.path()).unwrap();
     assert_eq!(texts(&copy, "a").unwrap().len(), 2);
@@ -241,21 +240,48 @@ async fn a_copy_changes_nothing_and_keeps_no_writer_out() {
 }
 
 #[tokio::test]
-async fn the_stored_bytes_of_format_1_do_not_change() {
-    let disk = MemoryDisk::default();
-    store(&Journal::in_memory(&disk).unwrap(), append("a", 1, &["hi"]).index("k", Some(vec![7]))).await;
-    let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
-    let stored: Vec<_> =
-        disk.disk().entries.iter().map(|(key, value)| format!("{} {}", hex(key), hex(value))).collect();
-    assert_eq!(
-        stored,
-        [
-            "6861000000 ffa7050006006861000000616bfd9b000134e339ff",
-            "696b000000 ffa705000600696b0000008007432000073b738a75",
-            "7000000000000000010000 ffa70b000a007000000000000000010000ea3c2dd5000101610101cbcafc01",
-            "73610000000000000000010000 ffa70d000f0073610000000000000000010000bb639bf0000101fbe90301000268693f70b71a"
-        ]
-    );
+async fn a_copy_outlives_its_original() {
+    let folder = tempfile::tempdir().unwrap();
+    let large = "x".repeat(5000);
+    store(&Journal::open(folder.path()).unwrap(), append("a", 1, &[&large])).await;
+    let copy = Journal::open_copy(folder.path()).unwrap();
+    drop(folder);
+    assert_eq!(texts(&copy, "a").unwrap(), [large]);
+}
+
+/// Every file under `folder` but the ballast, by its path within it.
+pub fn contents_of(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let mut files = BTreeMap::new();
+    for file in fs::read_dir(folder).unwrap().map(Result::unwrap) {
+        let name = PathBuf::from(file.file_name());
+        if file.path().is_dir() {
+            files.extend(contents_of(&file.path()).into_iter().map(|(path, bytes)| (name.join(path), bytes)));
+        } else if name != Path::new("ballast") {
+            files.insert(name, fs::read(file.path()).unwrap());
+        }
+    }
+    files
+}
+
+#[tokio::test]
+async fn the_stored_bytes_of_format_2_do_not_change() {
+    let folder = tempfile::tempdir().unwrap();
+    let journal = Journal::open(folder.path()).unwrap();
+    store(&journal, append("a", 1, &["hi"]).index("k", Some(vec![7])).index("gone", None)).await;
+    journal.append_blob(b"blob".to_vec()).await.unwrap();
+    drop(journal);
+    let hex = |name: &str| -> String {
+        let bytes = fs::read(folder.path().join(name)).unwrap();
+        bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    };
+    let entries = [
+        "ffa8010000000000000000000000000000004b000000000000004e95681810ba7b87ab8fc701",
+        "000300020068610000010600ffff69676f6e650003000300696b00000007090006007000000000000000010001016101010b000b007361000000000000000001000101fbe9030100026869",
+        "ffa8010000000000000005000000000000002e00000000000000890e59195ce2f80fe1770c5d",
+        "00626c6f6200210008006223f82a295328e116801fc5ebb9b84c3c193d3a8f2c315ff47afb0526d01f1f94019705fccd8d1957",
+    ];
+    assert_eq!(hex("log/0000000000000000.log").trim_end_matches("00"), entries.concat());
+    assert_eq!(hex("log/watermark"), "0100000000000000ca000000000000003b81b5a9");
 }
 
 #[test]
@@ -307,98 +333,14 @@ async fn a_replacement_takes_effect_whole_or_not_at_all() {
     assert_eq!(texts(&Journal::open(&draft).unwrap(), "a").unwrap(), ["old"]);
 }
 
-#[tokio::test]
-async fn the_remains_lose_only_the_damaged_stream_even_after_sled_has_blanked_the_rest() {
-    let folder = tempfile::tempdir().unwrap();
-    let journal = Journal::open(folder.path()).unwrap();
-    store(&journal, append("a", 1, &["kept"])).await;
-    store(&journal, append("a", 2, &["same append", "victim"])).await;
-    store(&journal, append("b", 1, &["later"])).await;
-    store(&journal, append("a", 4, &["after the hole"])).await;
-    drop(journal);
-    let mut bytes = fs::read(folder.path().join("sled/db")).unwrap();
-    while let Some(start) = bytes.windows(6).position(|window| window == b"victim") {
-        bytes[start] ^= 1;
-    }
-    fs::write(folder.path().join("sled/db"), bytes).unwrap();
-    for _ in 0..2 {
-        assert!(matches!(Journal::open(folder.path()), Err(Error::Damaged(_))));
-    }
-
-    let remains = Remains::search(folder.path()).unwrap();
-    let kept: Vec<String> = remains.records().map(|record| record.unwrap().decode().unwrap()).collect();
-    assert_eq!(kept, ["kept", "later"]);
-    assert_eq!((remains.lost(), remains.missing_positions()), (&[("a".to_owned(), 2..=4)][..], &[3..=3][..]));
-}
-
-/// Flips and cuts at seeded places. `RELUME_TEST_LONG` tries many more.
-#[tokio::test]
-async fn no_flipped_byte_or_cut_loses_a_record_in_silence() {
-    let original = tempfile::tempdir().unwrap();
-    let mut journal = Journal::open(original.path()).unwrap();
-    for seq in 1..=120 {
-        let stream = ["a", "b", "c"][seq as usize % 3];
-        let payload = Payload::from_bytes(&noise(seq, [100, 3000, 20_000][seq as usize % 7 % 3]));
-        store(&journal, Append::new(stream, (seq - 1) / 3 + 1, seq).record(payload)).await;
-        // Damage before sled's snapshot shows only on reading, and after it on opening.
-        if seq == 60 {
-            journal = journal.reopen().unwrap();
-        }
-    }
-    let whole = journal.read_all(0, 1000).unwrap();
-    drop(journal);
-    let data = fs::read(original.path().join("sled/db")).unwrap();
-    let used = layout::chunks_in(&data).last().unwrap().0.end;
-
-    let (trials, mut reported) = (if std::env::var_os("RELUME_TEST_LONG").is_some() { 1000 } else { 24 }, 0);
-    for seed in 0..trials {
-        let place = u32::from_le_bytes(noise(seed, 4).try_into().unwrap()) as usize % used;
-        let mut damaged = data.clone();
-        if seed % 4 == 3 {
-            damaged.truncate(place)
-        } else {
-            damaged[place] ^= 1 << (seed % 8)
-        }
-        fs::write(original.path().join("sled/db"), damaged).unwrap();
-        let read = Journal::open_copy(original.path()).and_then(|copy| {
-            ["a", "b", "c"]
-                .iter()
-                .try_for_each(|stream| copy.read(stream, 0, 1000).map(|all| assert_eq!(all.len(), 40)))?;
-            copy.read_all(0, 1000)
-        });
-        match read {
-            Ok(records) => assert!(records == whole, "seed {seed} changed the records in silence"),
-            Err(Error::Damaged(_)) => reported += 1,
-            Err(other) => panic!("seed {seed}: {other}"),
-        }
-        let remains = Remains::search(original.path()).unwrap();
-        assert!(
-            remains.records().map(Result::unwrap).all(|record| record == whole[record.position as usize - 1])
-        );
-        assert_eq!(
-            remains.records().len() < whole.len(),
-            !remains.missing_positions().is_empty(),
-            "seed {seed}"
-        );
-    }
-    println!("{trials} trials: {reported} reported as damage, and the rest harmless");
-    assert!(reported > 0);
-}
-
 proptest::proptest! {
     #[test]
-    fn a_record_with_any_byte_changed_is_damage(payload in proptest::collection::vec(0..4_u8, 0..3000), pick: proptest::sample::Index, place: proptest::sample::Index, change in 1..=255_u8) {
-        let disk = MemoryDisk::default();
-        let journal = Journal::in_memory(&disk).unwrap();
-        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        runtime.block_on(store(&journal, Append::new("a", 1, 0).record(Payload::from_bytes(&payload))));
-        proptest::prop_assert_eq!(&journal.read("a", 0, 1).unwrap()[0].payload, &payload);
-        {
-            let entries = &mut disk.disk().entries;
-            let index = pick.index(entries.len());
-            *place.get_mut(entries.values_mut().nth(index).unwrap()) ^= change;
-        }
-        proptest::prop_assert!(matches!(journal.read("a", 0, 1).and(journal.read_all(0, 1)), Err(Error::Damaged(_))));
+    fn a_sealed_value_with_any_byte_changed_is_damage(value in proptest::collection::vec(0..4_u8, 0..3000), place: proptest::sample::Index, change in 1..=255_u8) {
+        let mut sealed = crate::seal::seal(b"key", &value);
+        proptest::prop_assert_eq!(crate::seal::unseal(b"key", &sealed), Some(value));
+        proptest::prop_assert_eq!(crate::seal::unseal(b"other", &sealed), None);
+        *place.get_mut(&mut sealed) ^= change;
+        proptest::prop_assert_eq!(crate::seal::unseal(b"key", &sealed), None);
     }
 
     #[test]

@@ -1,21 +1,21 @@
 //! The queue of appends, and the thread that commits it in groups.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, RwLock};
 use std::time::Duration;
 
 use tokio::sync::watch;
 
-use crate::layout::{self, HEADS, Header, INDEX, Run};
+use crate::commit::{Write, commit};
+use crate::layout::{self, HEADS, INDEX};
 use crate::reader::Reader;
-use crate::storage::{Batch, Medium, Storage};
-use crate::{Append, BlobId, Error, FORMAT};
+use crate::storage::Storage;
+use crate::{Append, Error};
 
 /// How long an append that no one waits for stays queued, so that a chain of appends shares one sync.
 const LINGER: Duration = Duration::from_millis(2);
 const REMEMBERED_HEADS: usize = 1024;
-const RUNS_PER_ENTRY: usize = 64;
 
 pub struct Writer {
     storage: RwLock<Option<Box<dyn Storage>>>,
@@ -34,11 +34,6 @@ pub struct Progress {
     pub ended: Option<Error>,
 }
 
-pub enum Write {
-    Append(Append),
-    Blob(BlobId, Vec<u8>),
-}
-
 #[derive(Default)]
 pub struct Queue {
     /// Each write, with the position that precedes it.
@@ -46,6 +41,8 @@ pub struct Queue {
     pub waiting_bytes: usize,
     /// Heads of the streams that have appends not yet in the store, and of some that had lately.
     heads: HashMap<String, u64>,
+    /// The heads and index entries that unsynced writes change, each with the number of the last such write.
+    unsynced_keys: BTreeMap<Vec<u8>, u64>,
     pub position: u64,
     pub writes: u64,
     urgent: bool,
@@ -53,12 +50,14 @@ pub struct Queue {
     is_napping: bool,
     pub refusal: Option<Error>,
     closing: bool,
+    /// Why the store's background work has ended.
+    upkeep_failure: Option<Error>,
 }
 
 impl Writer {
-    pub fn new(storage: Box<dyn Storage>) -> Result<Self, Error> {
-        let position = Reader { storage: &*storage, durable: 0 }.last_position()?;
-        Ok(Self {
+    pub fn new(storage: Box<dyn Storage>) -> Self {
+        let position = storage.position();
+        Self {
             queue: Mutex::new(Queue {
                 position,
                 refusal: storage.read_only().map(Error::ReadOnly),
@@ -67,13 +66,15 @@ impl Writer {
             storage: RwLock::new(Some(storage)),
             wake: Condvar::new(),
             progress: watch::Sender::new(Progress { durable: position, ..Progress::default() }),
-        })
+        }
     }
 
     pub fn read<T>(&self, read: impl FnOnce(Reader<'_>) -> Result<T, Error>) -> Result<T, Error> {
-        let durable = self.progress.borrow().durable;
-        let storage = self.storage.read().unwrap_or_else(PoisonError::into_inner);
-        read(Reader { storage: storage.as_deref().ok_or(Error::Closed)?, durable })
+        self.with_storage(|storage| read(Reader::new(storage)))
+    }
+
+    pub fn with_storage<T>(&self, job: impl FnOnce(&dyn Storage) -> Result<T, Error>) -> Result<T, Error> {
+        job(self.storage.read().unwrap_or_else(PoisonError::into_inner).as_deref().ok_or(Error::Closed)?)
     }
 
     pub fn queue(&self) -> MutexGuard<'_, Queue> {
@@ -107,9 +108,12 @@ impl Writer {
         if queue.waiting.is_empty() && !queue.is_napping {
             self.wake.notify_one();
         }
+        queue.writes += 1;
+        if let Write::Append(append) = &write {
+            queue.note_keys_of(append);
+        }
         queue.waiting.push((before, write));
         queue.waiting_bytes += bytes;
-        queue.writes += 1;
         Ok(queue.position)
     }
 
@@ -117,6 +121,15 @@ impl Writer {
     pub fn urge(&self, through_position: u64) {
         let mut queue = self.queue();
         if !queue.urgent && queue.waiting.first().is_some_and(|(before, _)| *before < through_position) {
+            queue.urgent = true;
+            self.wake.notify_one();
+        }
+    }
+
+    /// The same for a caller that needs the first `writes` writes.
+    pub fn urge_writes(&self, writes: u64) {
+        let mut queue = self.queue();
+        if !queue.urgent && queue.writes - (queue.waiting.len() as u64) < writes {
             queue.urgent = true;
             self.wake.notify_one();
         }
@@ -130,43 +143,48 @@ impl Writer {
         self.wake.notify_one();
     }
 
-    pub fn run(&self, medium: &dyn Medium) {
-        // sled panics if it cannot sync as it closes.
-        let ended = catch_unwind(AssertUnwindSafe(|| self.commit_until_closed(medium)));
-        if let Err(error) = ended.unwrap_or_else(|_| Err(Error::Storage("the writer panicked".into()))) {
+    pub fn run(&self) {
+        let ended = self.with_storage(|storage| self.commit_beside_upkeep(storage));
+        if let Err(error) = &ended {
             tracing::error!(%error, "a commit failed; it and every later append are discarded");
             self.queue().refusal = Some(error.clone());
-            self.progress.send_modify(|progress| progress.ended = Some(error));
+            self.progress.send_modify(|progress| progress.ended = Some(error.clone()));
             drop(self.wake.wait_while(self.queue(), |queue| !queue.closing));
         }
         let storage = self.storage.write().unwrap_or_else(PoisonError::into_inner).take();
-        let _ = catch_unwind(AssertUnwindSafe(|| drop(storage)));
+        if let Some(storage) = storage.filter(|_| ended.is_ok())
+            && let Err(error) = storage.close()
+        {
+            tracing::warn!(%error, "sled was not closed cleanly; the log has every commit");
+        }
         self.progress.send_modify(|progress| _ = progress.ended.get_or_insert(Error::Closed));
     }
 
-    fn commit_until_closed(&self, medium: &dyn Medium) -> Result<(), Error> {
-        while let Some(Group { writes, position, count }) = self.next_group() {
-            self.read(|reader| commit(reader.storage, &writes, position))?;
+    fn commit_beside_upkeep(&self, storage: &dyn Storage) -> Result<(), Error> {
+        std::thread::scope(|scope| {
+            std::thread::Builder::new().name("journal-upkeep".into()).spawn_scoped(scope, || {
+                if let Err(error) = unless_it_panics(|| storage.run_upkeep()) {
+                    storage.stop_upkeep();
+                    self.queue().upkeep_failure = Some(error);
+                    self.wake.notify_one();
+                }
+            })?;
+            let ended = unless_it_panics(|| self.commit_until_closed(storage));
+            storage.stop_upkeep();
+            ended
+        })
+    }
+
+    fn commit_until_closed(&self, storage: &dyn Storage) -> Result<(), Error> {
+        while let Some(Group { writes, position, count }) = self.next_group()? {
+            commit(storage, writes, position)?;
             self.progress.send_modify(|progress| (progress.durable, progress.writes) = (position, count));
-            self.queue().forget_stored_heads();
-            if self.read(|reader| reader.storage.tidy().map(|()| reader.storage.is_due_for_reopening()))? {
-                self.reopen_storage(medium)?;
-            }
-        }
-        if let Err(error) = self.read(|reader| reader.storage.finish()) {
-            tracing::warn!(%error, "the journal's last commits stay in its tail");
+            self.queue().forget_synced(count);
         }
         Ok(())
     }
 
-    /// Readers wait meanwhile.
-    fn reopen_storage(&self, medium: &dyn Medium) -> Result<(), Error> {
-        let mut storage = self.storage.write().unwrap_or_else(PoisonError::into_inner);
-        storage.take();
-        storage.insert(medium.open(false)?).read_only().map_or(Ok(()), |why| Err(Error::Storage(why)))
-    }
-
-    fn next_group(&self) -> Option<Group> {
+    fn next_group(&self) -> Result<Option<Group>, Error> {
         let mut queue = self.queue();
         // Commits come in runs, and waking this thread costs an appender more than the append.
         if queue.waiting.is_empty() {
@@ -174,11 +192,16 @@ impl Writer {
             queue = self.linger(queue);
             queue.is_napping = false;
         }
-        let queue = self.wake.wait_while(queue, |queue| queue.waiting.is_empty() && !queue.closing);
+        let queue = self.wake.wait_while(queue, |queue| {
+            queue.waiting.is_empty() && !queue.closing && queue.upkeep_failure.is_none()
+        });
         let mut queue = self.linger(queue.unwrap_or_else(PoisonError::into_inner));
+        if let Some(failure) = queue.upkeep_failure.take() {
+            return Err(failure);
+        }
         (queue.urgent, queue.waiting_bytes) = (false, 0);
         let writes = std::mem::take(&mut queue.waiting);
-        (!writes.is_empty()).then(|| Group { writes, position: queue.position, count: queue.writes })
+        Ok((!writes.is_empty()).then(|| Group { writes, position: queue.position, count: queue.writes }))
     }
 
     fn linger<'a>(&self, queue: MutexGuard<'a, Queue>) -> MutexGuard<'a, Queue> {
@@ -188,19 +211,24 @@ impl Writer {
 }
 
 impl Queue {
-    fn forget_stored_heads(&mut self) {
-        if self.heads.len() > REMEMBERED_HEADS {
-            let unstored: HashSet<_> = self.waiting.iter().filter_map(|(_, write)| write.stream()).collect();
-            self.heads.retain(|stream, _| unstored.contains(stream.as_str()));
+    /// The number of the last unsynced write that changes a key which starts with `prefix`, or 0.
+    pub fn last_write_to(&self, prefix: &[u8]) -> u64 {
+        let changed =
+            self.unsynced_keys.range(prefix.to_vec()..).take_while(|(key, _)| key.starts_with(prefix));
+        changed.map(|(_, &write)| write).max().unwrap_or(0)
+    }
+
+    fn note_keys_of(&mut self, append: &Append) {
+        self.unsynced_keys.insert(layout::named(HEADS, &append.stream), self.writes);
+        for (key, _) in &append.index {
+            self.unsynced_keys.insert(layout::named(INDEX, key), self.writes);
         }
     }
-}
 
-impl Write {
-    fn stream(&self) -> Option<&str> {
-        match self {
-            Self::Append(append) => Some(&append.stream),
-            Self::Blob(..) => None,
+    fn forget_synced(&mut self, synced_writes: u64) {
+        self.unsynced_keys.retain(|_, write| *write > synced_writes);
+        if self.heads.len() > REMEMBERED_HEADS {
+            self.heads.retain(|stream, _| self.unsynced_keys.contains_key(&layout::named(HEADS, stream)));
         }
     }
 }
@@ -211,56 +239,7 @@ struct Group {
     count: u64,
 }
 
-/// Stores a group as one batch.
-fn commit(storage: &dyn Storage, writes: &[(u64, Write)], position: u64) -> Result<(), Error> {
-    let mut batch = Batch::new();
-    let (mut blobs, mut heads, mut index) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-    let mut runs = Vec::new();
-    for (before, write) in writes {
-        match write {
-            Write::Blob(id, content) => _ = blobs.insert(*id, content),
-            Write::Append(append) => {
-                if !append.payloads.is_empty() {
-                    put_records(&mut batch, append, *before)?;
-                    let (first_seq, count) = (append.first_seq, append.payloads.len() as u64);
-                    heads.insert(append.stream.as_str(), first_seq + count - 1);
-                    runs.push((before + count, Run { stream: append.stream.clone(), first_seq, count }));
-                }
-                let large = append.payloads.iter().flat_map(|payload| &payload.large);
-                blobs.extend(large.map(|large| (large.id, &large.content)));
-                index.extend(append.index.iter().map(|(key, value)| (key, value)));
-            }
-        }
-    }
-    for group in runs.chunks(RUNS_PER_ENTRY) {
-        let (ends, runs): (Vec<u64>, Vec<_>) = group.iter().map(|(end, run)| (*end, run)).unzip();
-        layout::put(&mut batch, &layout::run_key(ends[ends.len() - 1]), &crate::encode(&runs)?);
-    }
-    for (id, content) in blobs {
-        if !layout::contains(storage, &layout::blob_key(id))? {
-            layout::put(&mut batch, &layout::blob_key(id), content);
-        }
-    }
-    for (stream, head) in &heads {
-        layout::put(&mut batch, &layout::named(HEADS, stream), &crate::encode(head)?);
-    }
-    for (key, value) in index {
-        layout::replace(storage, &mut batch, &layout::named(INDEX, key), value.as_deref())?;
-    }
-    storage.commit(batch, position)
-}
-
-fn put_records(batch: &mut Batch, append: &Append, position_before: u64) -> Result<(), Error> {
-    for (payload, offset) in append.payloads.iter().zip(0..) {
-        let mut value = crate::encode(&Header {
-            format: FORMAT,
-            position: position_before + offset + 1,
-            time_ms: append.time_ms,
-            ends_append: offset + 1 == append.payloads.len() as u64,
-            blobs: payload.large.iter().map(|large| (large.offset, large.id)).collect(),
-        })?;
-        value.extend_from_slice(&payload.inline);
-        layout::put(batch, &layout::record_key(&append.stream, append.first_seq + offset), &value);
-    }
-    Ok(())
+/// A thread that died in silence would leave every caller waiting.
+fn unless_it_panics(job: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
+    catch_unwind(AssertUnwindSafe(job)).unwrap_or_else(|_| Err(Error::Storage("the writer panicked".into())))
 }

@@ -271,19 +271,3 @@ async fn a_long_home_path_and_a_replaced_binary_break_nothing() {
     world.ok(&["daemon", "restart"]).await;
     assert_eq!(world.eval("x").await, "'kept'\n");
 }
-
-#[tokio::test]
-async fn a_journal_that_has_lost_its_end_is_refused_by_name() {
-    let world = World::started(Protocol::Chat).await;
-    world.eval("'something to lose'").await;
-    world.ok(&["daemon", "stop", "--all"]).await;
-    let path = world.home.join("journal/sled/db");
-    let mut bytes = std::fs::read(&path).unwrap();
-    bytes[512..4608].fill(0);
-    std::fs::write(&path, bytes).unwrap();
-    for arguments in [["journal", "dump"], ["daemon", "start"]] {
-        let output = world.cli(&arguments).await;
-        assert_eq!(output.code, Some(1));
-        assert_has(&output.stderr, &["the journal is damaged"]);
-    }
-}

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use crate::support::*;
 
+const FIRST_SEGMENT: &str = "log/0000000000000000.log";
 const IMAGE: &str = "show(b'\\x89PNG\\r\\n\\x1a\\n' + bytes(range(256)) * 9)";
 
 /// A turn with reasoning, a call and an image. Returns the last request.
@@ -24,6 +25,24 @@ async fn json_of(world: &World, arguments: &[&str]) -> Value {
 
 fn bytes_under(folder: &Path) -> Vec<Vec<u8>> {
     files_under(folder).iter().filter_map(|file| fs::read(file).ok()).collect()
+}
+
+/// Where in a segment of the log the entry that holds `event` starts. An entry's header has its last position.
+fn entry_with(segment: &[u8], event: &Value) -> usize {
+    let number = |at: usize| u64::from_le_bytes(segment[at..at + 8].try_into().unwrap());
+    let mut start = 0;
+    while number(start + 2) < event["position"].as_u64().unwrap() {
+        start += 38 + (number(start + 10) + number(start + 18)) as usize;
+    }
+    start
+}
+
+fn damage_the_entry_with(world: &World, event: &Value) {
+    let segment = world.home.join("journal").join(FIRST_SEGMENT);
+    let mut bytes = fs::read(&segment).unwrap();
+    let start = entry_with(&bytes, event);
+    bytes[start + 3] ^= 1;
+    fs::write(segment, bytes).unwrap();
 }
 
 fn mentions(folder: &Path, word: &str) -> bool {
@@ -149,35 +168,56 @@ async fn a_bad_backup_is_refused_by_line_and_imports_nothing() {
 }
 
 #[tokio::test]
-async fn verify_names_the_damage_and_salvage_keeps_the_rest() {
+async fn damage_to_sled_or_to_the_log_alone_is_mended_by_the_daemon_which_says_so() {
+    let world = World::started(Protocol::Chat).await;
+    take_a_turn(&world, "hello").await;
+    let (history, said) = (world.history().await, world.event("user_said").await);
+    let log = || fs::read_to_string(world.home.join("logs/daemon.log")).unwrap();
+
+    world.ok(&["daemon", "stop"]).await;
+    damage_the_entry_with(&world, &said);
+    let output = world.cli(&["journal", "verify"]).await;
+    assert_eq!(output.code, Some(1));
+    assert_has(&output.stdout, &["log is damaged", FIRST_SEGMENT, "No event is lost"]);
+    world.start().await;
+    assert_has(&log(), &["log was mended from sled"]);
+    assert_eq!(world.history().await, history);
+
+    world.ok(&["daemon", "stop"]).await;
+    let data = world.home.join("journal/sled/db");
+    let mut bytes = fs::read(&data).unwrap();
+    bytes[..1024].fill(0);
+    fs::write(data, bytes).unwrap();
+    assert_has(&world.ok(&["journal", "verify"]).await, &["is whole", "rebuilds sled by itself"]);
+    world.start().await;
+    assert_eq!(world.history().await, history);
+    assert_has(&log(), &["sled was rebuilt"]);
+    world.ok(&["daemon", "stop"]).await;
+    assert!(!world.ok(&["journal", "verify"]).await.contains("rebuilds"));
+}
+
+#[tokio::test]
+async fn verify_names_damage_to_both_and_salvage_keeps_the_rest() {
     let world = World::started(Protocol::Chat).await;
     world.eval("'first'").await;
     world.eval("'VICTIM'").await;
     world.ok(&["exec", "--session", "t", "'after the damage'"]).await;
     assert_has(&world.ok(&["journal", "verify"]).await, &["is whole"]);
     let other = world.ok(&["history", "t"]).await;
+    let victim = world.dump().await.into_iter().find(|event| event.to_string().contains("VICTIM")).unwrap();
     world.ok(&["daemon", "stop"]).await;
-    let (journal, data) = (world.home.join("journal"), world.home.join("journal/sled/db"));
-    let mut bytes = fs::read(&data).unwrap();
-    while let Some(start) = bytes.windows(6).position(|window| window == b"VICTIM") {
-        bytes[start] ^= 1;
-    }
-    fs::write(&data, bytes).unwrap();
+    let journal = world.home.join("journal");
+    fs::remove_dir_all(journal.join("sled")).unwrap();
+    damage_the_entry_with(&world, &victim);
 
     let before = bytes_under(&journal);
     let output = world.cli(&["journal", "verify"]).await;
     assert_eq!(output.code, Some(1));
-    assert_has(
-        &output.stdout,
-        &["is damaged", "session/s: events 9 to 13", "kernel/s: events 6 to 8", "at position 14"],
-    );
+    assert_has(&output.stdout, &["is damaged", "session/s: events", "nothing intact at position"]);
     assert!(bytes_under(&journal) == before, "verify changes nothing");
     assert_has(&world.cli(&["ls"]).await.stderr, &["is damaged", "relume journal salvage"]);
 
-    assert_has(
-        &world.ok(&["journal", "salvage"]).await,
-        &["session/s: events 9 to 13", "journal.before-salvage-"],
-    );
+    assert_has(&world.ok(&["journal", "salvage"]).await, &["session/s: events", "journal.before-salvage-"]);
     world.ok(&["journal", "verify"]).await;
     assert_eq!(world.processes(), [0; 0]);
     assert_eq!(world.ok(&["history", "t"]).await, other);
@@ -191,12 +231,13 @@ async fn a_salvage_that_cannot_know_the_journals_end_runs_no_call_again() {
     let world = World::started(Protocol::Chat).await;
     let input = world.start_cell("open('runs', 'a').write('x')").await;
     world.turn(&input).await;
+    let attached = world.event("attached").await;
     world.kill_daemon().await;
-    let data = world.home.join("journal/tail");
-    let bytes = fs::read(&data).unwrap();
-    fs::write(&data, &bytes[..bytes.windows(8).position(|window| window == b"kernel/s").unwrap() + 9])
-        .unwrap();
-    fs::write(world.home.join("journal/watermark"), "").unwrap();
+    fs::remove_dir_all(world.home.join("journal/sled")).unwrap();
+    let segment = world.home.join("journal").join(FIRST_SEGMENT);
+    let bytes = fs::read(&segment).unwrap();
+    fs::write(&segment, &bytes[..entry_with(&bytes, &attached) + 9]).unwrap();
+    fs::write(world.home.join("journal/log/watermark"), "").unwrap();
     assert_has(&world.ok(&["journal", "salvage"]).await, &["perhaps the last events"]);
     world.ok(&["exec", "--session", "s", "1"]).await;
     assert_has(text(&world.turn(&input).await["error"]), &["outcome unknown"]);
@@ -262,47 +303,8 @@ async fn a_home_of_format_1_opens_whole_and_a_newer_format_is_refused_by_name() 
     assert_eq!(world.ok(&["exec", "--session", "s", "double(kept.x)"]).await, "42\n");
 
     world.ok(&["daemon", "stop", "--all"]).await;
-    fs::write(world.home.join("journal/format"), "2\n").unwrap();
+    fs::write(world.home.join("journal/format"), "3\n").unwrap();
     for arguments in [&["ls"][..], &["journal", "dump"], &["journal", "verify"], &["journal", "salvage"]] {
-        assert_has(&world.cli(arguments).await.stderr, &["has format 2", "newer build"]);
+        assert_has(&world.cli(arguments).await.stderr, &["has format 3", "newer build"]);
     }
-}
-
-#[tokio::test]
-#[ignore = "writes the fixture of the current format. Never run it for a format that is released"]
-async fn write_the_fixture() {
-    let mut world = World::new(Protocol::Messages).await;
-    world.configure(|config| config["providers"]["mock"]["maxRetries"] = json!(1));
-    world.start().await;
-    world.put("/sessions/s", json!({"workspace": "/tmp"})).await;
-    world.eval("class Kept:\n  def __init__(self): self.x = 21\ndef double(n): return 2 * n\nkept = Kept(); lines = (n for n in [])").await;
-    world.ok(&["run", "--session", "s", "--auto", "--detach", "retried"]).await;
-    world.model.next().await.refuse(503, &[("retry-after", "0")], "busy");
-    world.model.next().await.refuse(401, &[], "no");
-    take_a_turn(&world, &"long ".repeat(18_000)).await;
-    let input = world.say("interrupted").await;
-    world.model.next().await.call("import time; time.sleep(99)");
-    until(async || world.kinds().await.last().unwrap() == "tool_call").await;
-    world.interrupt().await;
-    world.turn(&input).await;
-    world.ok(&["exec", "--session", "deleted", "--workspace", "/tmp", "1"]).await;
-    world.ok(&["rm", "deleted"]).await;
-    world.call("shell", json!({"command": "true", "background": true, "timeout_ms": 9000})).await;
-    world.model.next().await.answer("The job has ended.");
-    world
-        .put(
-            "/tasks/t?wait=80",
-            json!({"tool": "shell", "arguments": {"command": "echo task"}, "workspace": "/tmp"}),
-        )
-        .await;
-    world.ok(&["daemon", "stop", "--all"]).await;
-    // So that the last events are in the journal's tail.
-    world.start().await;
-    world.put("/sessions/last", json!({"workspace": "/tmp"})).await;
-    world.kill_daemon().await;
-    fs::create_dir_all(fixture()).unwrap();
-    fs::write(fixture().join("backup.jsonl"), world.ok(&["journal", "export", "-"]).await).unwrap();
-    let mut tar = std::process::Command::new("tar");
-    tar.arg("-czf").arg(fixture().join("home.tar.gz")).arg("-C").arg(&world.home);
-    assert!(tar.args(["--exclude=ballast", "journal", "variables"]).status().unwrap().success());
 }

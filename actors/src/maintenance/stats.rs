@@ -36,7 +36,11 @@ pub struct Tally {
 pub fn stats(home: &Path, progress: Progress<'_>) -> Result<Stats, Error> {
     let journal = copy_of(home)?;
     let folder = Home(home.to_owned()).journal();
-    let files = [folder.join("sled"), folder].into_iter().flat_map(std::fs::read_dir).flatten().flatten();
+    let files = [folder.join("sled"), folder.join("log"), folder]
+        .into_iter()
+        .flat_map(std::fs::read_dir)
+        .flatten()
+        .flatten();
     let files = files.filter(|file| file.file_name() != "ballast").filter_map(|file| file.metadata().ok());
     let disk_bytes = files.map(|file| file.blocks() * 512).sum();
     let mut stats = Stats { disk_bytes, ..Stats::default() };

@@ -18,15 +18,25 @@ pub struct Verified {
     pub problems: Vec<String>,
     /// What a salvage would not get back.
     pub lost: Vec<String>,
+    /// Why sled had to be rebuilt from the log for this check. That loses nothing, and the daemon does it by itself.
+    pub rebuilt_because: Option<String>,
 }
 
 /// Reads every event by position and by stream, and checks the images and the index against them.
 pub async fn verify(home: &Path, progress: Progress<'_>) -> Result<Verified, Error> {
     let mut verified = Verified::default();
-    let checked = match copy_of(home) {
-        Ok(journal) => check(&journal, &mut verified, progress).await,
-        Err(error) => Err(error),
+    let checked = async {
+        let journal = copy_of(home)?;
+        let events = check(&journal, &mut verified, progress).await;
+        verified.note(events)?;
+        let findings = journal.check_files()?;
+        verified
+            .problems
+            .extend(findings.damage.iter().map(|gap| format!("the journal's log is damaged: {gap}")));
+        verified.rebuilt_because = findings.rebuilt_because;
+        Ok(())
     };
+    let checked = checked.await;
     verified.note(checked)?;
     if !verified.problems.is_empty() {
         verified.lost = salvage::losses(&Remains::search(Home(home.to_owned()).journal())?);

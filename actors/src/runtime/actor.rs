@@ -139,9 +139,9 @@ impl<R: Runner> Actor for EntityActor<R> {
     /// The fold is here because a failure in `pre_start` goes to the spawner and not to the supervisor.
     async fn post_start(&self, me: Me<R>, actor: &mut Loaded<R>) -> Result<(), ActorProcessingErr> {
         let journal = actor.seat.journal.clone();
-        // An earlier life of this actor may have appends still in the queue.
-        journal.sync_all().await.map_err(Error::from)?;
         let stream = stream_of::<R::Entity>(&actor.seat.id);
+        // An earlier life of this actor may have appends still in the queue.
+        journal.sync_stream(&stream).await.map_err(Error::from)?;
         let start = Machine::from_snapshot(&journal, &stream).await.unwrap_or_else(|error| {
             tracing::error!(%error, stream, "a snapshot cannot be read, so the whole stream is folded");
             Machine::default()

@@ -1,6 +1,6 @@
 //! An entity's state, kept in the index so that loading need not fold the whole stream. A cache, like the rest.
 
-use relume_journal::{Append, Journal};
+use relume_journal::{Append, Journal, Payload};
 
 use super::{Entity, Machine};
 use crate::Error;
@@ -29,8 +29,8 @@ impl<E: Entity> Machine<E> {
         if self.bytes_since_snapshot < self.snapshot_bytes.max(EVERY_BYTES) {
             return Ok(append);
         }
-        let bytes = relume_journal::encode(&(self.seq, self.last_event_ms, &self.state))?;
-        (self.snapshot_bytes, self.bytes_since_snapshot) = (bytes.len(), 0);
-        Ok(append.index(format!("{PREFIX}{stream}"), Some(bytes)))
+        let payload = Payload::encode(&(self.seq, self.last_event_ms, &self.state))?;
+        (self.snapshot_bytes, self.bytes_since_snapshot) = (payload.size(), 0);
+        Ok(append.index_payload(format!("{PREFIX}{stream}"), payload))
     }
 }

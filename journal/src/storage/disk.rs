@@ -1,210 +1,178 @@
-//! A journal's files as one store: sled, and in front of it the tail.
-//!
-//! A commit through sled takes two writes on other threads, which is over twice the cost of a plain append. So
-//! a commit goes to the tail, and sled takes the tail whenever that is full.
+//! A journal's files as one store. A commit goes to the log and the overlay, and sled takes it later.
 
-use std::iter::Peekable;
-use std::ops::{Bound, RangeInclusive};
-use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use parking_lot::{Mutex, RwLock};
 
-use super::sled::Sled;
-use super::tail::Tail;
-use super::{Batch, Entries, Storage};
+use super::overlay::{Overlay, successor};
+use super::replica::Replica;
+use super::upkeep::Upkeep;
+use super::{Entries, Findings, Source, Storage};
 use crate::Error;
-use crate::layout::{self, ROUND};
-use crate::watermark::Watermark;
+use crate::batch::Batch;
+use crate::log::{Appender, Log, Scanned};
 
-/// sled takes a snapshot only as it opens, and replays all that it was given since the last. Its cache also
-/// overshoots until then. An opening costs in step with the file, so a larger one is opened less often.
-const REOPEN_AFTER_BYTES: RangeInclusive<usize> = 3 << 20..=16 << 20;
-const REOPEN_AFTER_SHARE: usize = 64;
+/// A scan fetches few entries at first, since most want few.
+const FIRST_PAGE_ENTRIES: usize = 4;
+const LARGEST_PAGE_ENTRIES: usize = 256;
 
 pub struct Disk {
-    sled: Sled,
-    tail: Mutex<Tail>,
-    /// Replaced and not emptied when sled takes it, so that a scan under way misses nothing.
-    recent: RwLock<Arc<Recent>>,
-    given_to_sled_bytes: AtomicUsize,
-    reopen_after_bytes: usize,
-    watermark: Watermark,
-    read_only: Option<String>,
-}
-
-/// What sled knows of the tail.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Round {
-    pub number: u64,
-    pub is_half_taken: bool,
-}
-
-impl Round {
-    pub fn as_batch(&self) -> Result<Batch, Error> {
-        let mut batch = Batch::new();
-        layout::put(&mut batch, &[ROUND], &crate::encode(self)?);
-        Ok(batch)
-    }
-}
-
-/// What the tail holds.
-#[derive(Default)]
-struct Recent(RwLock<Batch>);
-
-impl Recent {
-    fn changes(&self) -> RwLockReadGuard<'_, Batch> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn add(&self, batch: Batch) {
-        self.0.write().unwrap_or_else(PoisonError::into_inner).extend(batch);
-    }
+    pub(super) log: Arc<Log>,
+    pub(super) overlay: RwLock<Overlay>,
+    /// Replaced as a whole, so that no read waits while sled is reopened.
+    pub(super) replica: RwLock<Arc<Replica>>,
+    /// The journal's folder. `None` for a reader, which may write nothing there.
+    pub(super) folder: Option<PathBuf>,
+    pub(super) upkeep: Upkeep,
+    /// Why sled was rebuilt since the opening, if it was.
+    pub(super) rebuilt_because: Mutex<Option<String>>,
+    /// Fails with the reason that there is none.
+    pub(super) appender: Result<Mutex<Appender>, String>,
 }
 
 impl Disk {
-    /// Opens or creates the store in `folder`. The caller holds the journal's lock.
-    pub fn open(folder: &Path, watermark: Watermark) -> Result<Self, Error> {
-        let sled = Sled::open(&folder.join("sled"))?;
-        let stored = layout::get_through(|key| sled.get(key), &[ROUND])?;
-        let round = stored.map_or(Ok(Round::default()), |bytes| crate::decode(&bytes))?;
-        let (tail, recent) = Tail::open(folder, round.number)?;
-        if round.is_half_taken && recent.is_empty() {
-            return Err(Error::Damaged("sled has lost the end of what it was given".into()));
+    /// A store for reading, which writes nothing in the journal's folder.
+    pub(super) fn new(log: Arc<Log>, replica: Replica, overlay: Overlay) -> Self {
+        Self {
+            log,
+            overlay: overlay.into(),
+            replica: Arc::new(replica).into(),
+            folder: None,
+            upkeep: Upkeep::default(),
+            rebuilt_because: Mutex::default(),
+            appender: Err("it is a copy for reading".into()),
         }
-        let share = sled.file_bytes()? / REOPEN_AFTER_SHARE;
-        Ok(Self {
-            reopen_after_bytes: share.clamp(*REOPEN_AFTER_BYTES.start(), *REOPEN_AFTER_BYTES.end()),
-            sled,
-            tail: Mutex::new(tail),
-            recent: RwLock::new(Arc::new(Recent(RwLock::new(recent)))),
-            given_to_sled_bytes: 0.into(),
-            watermark,
-            read_only: None,
-        })
     }
 
-    pub fn with_read_only(self, read_only: Option<String>) -> Self {
-        Self { read_only, ..self }
+    pub fn refuse_writes(&mut self, why: String) {
+        self.appender = Err(why);
     }
 
-    fn recent(&self) -> Arc<Recent> {
-        self.recent.read().unwrap_or_else(PoisonError::into_inner).clone()
+    pub(super) fn replica(&self) -> Arc<Replica> {
+        self.replica.read().clone()
     }
 
-    fn tail(&self) -> MutexGuard<'_, Tail> {
-        self.tail.lock().unwrap_or_else(PoisonError::into_inner)
+    /// If sled turns out to be damaged, it is rebuilt and the read is made again.
+    fn read_sled<T>(&self, read: impl Fn(&Replica) -> Result<T, Error>) -> Result<T, Error> {
+        let replica = self.replica();
+        match read(&replica) {
+            Err(Error::Damaged(why)) => {
+                self.repair(replica, why)?;
+                read(&self.replica())
+            }
+            outcome => outcome,
+        }
     }
 
-    /// sled recovers a prefix of its writes, and the next round comes last. Until that is stored the tail still
-    /// counts, and covers whatever part of it sled has.
-    fn give_to_sled(&self) -> Result<(), Error> {
-        let (recent, number) = (self.recent(), self.tail().round);
-        let first = Round { number, is_half_taken: true }.as_batch()?;
-        let last = Round { number: number + 1, is_half_taken: false }.as_batch()?;
-        self.sled.write(first.iter().chain(recent.changes().iter()).chain(&last))?;
-        self.given_to_sled_bytes.fetch_add(recent.changes().values().flatten().map(Vec::len).sum(), Relaxed);
-        *self.recent.write().unwrap_or_else(PoisonError::into_inner) = Arc::default();
-        Ok(self.tail().begin(number + 1)?)
+    /// A change leaves the overlay only after sled has it, so the overlay must be asked first.
+    fn stored(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        let changed = self.overlay.read().get(key);
+        changed.map_or_else(|| self.read_sled(|replica| replica.get(key)), Ok)
+    }
+
+    /// The next entries from `from` on, and the key at which to go on if there may be more.
+    fn page(&self, prefix: &[u8], from: &[u8], limit: usize) -> Result<(Batch, Option<Vec<u8>>), Error> {
+        let changes = self.overlay.read().page(prefix, from, limit);
+        let mut page = self.read_sled(|replica| replica.page(prefix, from, limit))?;
+        // Past the last key of a full page, what that side holds is not known yet.
+        let full_pages = [&changes, &page].into_iter().filter(|side| side.len() == limit);
+        let next = full_pages.filter_map(|side| side.keys().next_back()).min().map(|key| successor(key));
+        page.extend(changes);
+        if let Some(next) = &next {
+            page.split_off(next);
+        }
+        Ok((page, next))
+    }
+
+    /// Every gap in the log from its start up to the address `end`. `is_cancelled` ends the search early.
+    pub(super) fn gaps_before(
+        &self,
+        end: u64,
+        is_cancelled: impl Fn() -> bool,
+    ) -> Result<Vec<String>, Error> {
+        let (mut scan, mut reached, mut gaps) = (self.log.scan(0), 0, Vec::new());
+        while reached < end && !is_cancelled() {
+            reached = match scan.next()?.unwrap_or(Scanned::Gap(reached..end)) {
+                Scanned::Entry(entry) => entry.checkpoint.end,
+                Scanned::Gap(gap) => {
+                    gaps.push(self.log.describe_gap(&gap));
+                    gap.end
+                }
+            };
+        }
+        Ok(gaps)
+    }
+}
+
+impl Source for Disk {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        self.stored(key)?.map(|stored| self.log.resolve(key, &stored)).transpose()
+    }
+
+    fn scan(&self, prefix: &[u8], from: &[u8]) -> Entries<'_> {
+        let (prefix, mut next) = (prefix.to_vec(), Some(from.to_vec()));
+        let (mut page, mut limit) = (Batch::new(), FIRST_PAGE_ENTRIES);
+        Box::new(std::iter::from_fn(move || {
+            loop {
+                match page.pop_first() {
+                    Some((key, Some(stored))) => {
+                        return Some(self.log.resolve(&key, &stored).map(|value| (key, value)));
+                    }
+                    Some((_, None)) => continue,
+                    None => {}
+                }
+                (page, next) = match self.page(&prefix, &next.take()?, limit) {
+                    Ok(fetched) => fetched,
+                    Err(error) => return Some(Err(error)),
+                };
+                limit = LARGEST_PAGE_ENTRIES.min(limit * 4);
+            }
+        }))
+    }
+
+    fn position(&self) -> u64 {
+        self.overlay.read().last.position
     }
 }
 
 impl Storage for Disk {
-    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
-        let changed = self.recent().changes().get(key).cloned();
-        changed.map_or_else(|| self.sled.get(key), Ok)
-    }
-
-    fn scan(&self, from: &[u8]) -> Entries<'_> {
-        let recent = self.recent();
-        Box::new(Scan {
-            recent,
-            older: self.sled.scan(from).peekable(),
-            from: Bound::Included(from.to_vec()),
-        })
-    }
-
-    fn last_key_in(&self, space: u8) -> Result<Option<Vec<u8>>, Error> {
-        let last = self
-            .recent()
-            .changes()
-            .range(vec![space]..vec![space + 1])
-            .next_back()
-            .map(|(key, _)| key.clone());
-        Ok(self.sled.last_key_in(space)?.max(last))
-    }
-
-    fn commit(&self, batch: Batch, position: u64) -> Result<(), Error> {
-        // It is full only if sled could not take it. Then it must not grow on.
-        self.tidy()?;
-        self.watermark.raise_after(position, || {
-            self.tail().append(&batch)?;
-            self.recent().add(batch);
-            Ok(())
-        })
-    }
-
-    fn tidy(&self) -> Result<(), Error> {
-        let is_full = self.tail().is_full();
-        if is_full { self.give_to_sled() } else { Ok(()) }
-    }
-
-    fn finish(&self) -> Result<(), Error> {
-        if self.read_only.is_some() {
-            return Ok(());
-        }
-        if !self.recent().changes().is_empty() {
-            self.give_to_sled()?;
-        }
-        Ok(self.tail().clear()?)
-    }
-
-    fn is_due_for_reopening(&self) -> bool {
-        self.given_to_sled_bytes.load(Relaxed) > self.reopen_after_bytes
-    }
-
-    fn watermark(&self) -> u64 {
-        self.watermark.position_at_open
+    fn commit(&self, mut batch: Batch, position: u64) -> Result<(), Error> {
+        let appender = self.appender.as_ref().map_err(|why| Error::ReadOnly(why.clone()))?;
+        self.wait_for_sled();
+        let entry = appender.lock().append(&mut batch, position)?;
+        self.overlay.write().add(batch, entry);
+        self.note_commit();
+        Ok(())
     }
 
     fn read_only(&self) -> Option<String> {
-        self.read_only.clone()
+        self.appender.as_ref().err().cloned()
     }
-}
 
-/// sled's entries, with the tail's changes laid over them.
-struct Scan<'a> {
-    recent: Arc<Recent>,
-    older: Peekable<Entries<'a>>,
-    from: Bound<Vec<u8>>,
-}
+    fn contains(&self, key: &[u8]) -> Result<bool, Error> {
+        Ok(self.stored(key)?.is_some())
+    }
 
-impl Iterator for Scan<'_> {
-    type Item = Result<(Vec<u8>, Vec<u8>), Error>;
+    fn run_upkeep(&self) -> Result<(), Error> {
+        if self.appender.is_ok() { self.keep_up() } else { Ok(()) }
+    }
 
-    fn next(&mut self) -> Option<Self::Item> {
-        loop {
-            let older_key = match self.older.peek() {
-                Some(Err(_)) => return self.older.next(),
-                Some(Ok((key, _))) => Some(key),
-                None => None,
-            };
-            let changes = self.recent.changes();
-            let changed = changes.range::<Vec<u8>, _>((self.from.as_ref(), Bound::Unbounded)).next();
-            let changed = changed.filter(|(key, _)| older_key.is_none_or(|older| *key <= older));
-            let changed = changed.map(|(key, value)| (key.clone(), value.clone()));
-            drop(changes);
-            let (key, value) = match changed {
-                Some(changed) => changed,
-                None => self.older.next()?.map(|(key, value)| (key, Some(value))).ok()?,
-            };
-            while self.older.next_if(|older| older.as_ref().is_ok_and(|(older, _)| *older <= key)).is_some() {
-            }
-            self.from = Bound::Excluded(key.clone());
-            if let Some(value) = value {
-                return Some(Ok((key, value)));
-            }
-        }
+    fn stop_upkeep(&self) {
+        self.upkeep.stop();
+    }
+
+    fn close(self: Box<Self>) -> Result<(), Error> {
+        let (Ok(appender), Some(folder)) = (&self.appender, self.folder.clone()) else { return Ok(()) };
+        appender.lock().sync_watermark()?;
+        self.hand_over()?;
+        let replica = Arc::into_inner(self.replica.into_inner()).ok_or(Error::Closed)?;
+        replica.close(&folder.join(super::recovery::SLED))
+    }
+
+    fn check(&self) -> Result<Findings, Error> {
+        let end = self.overlay.read().last.end;
+        let damage = self.gaps_before(end, || false)?;
+        Ok(Findings { damage, rebuilt_because: self.rebuilt_because.lock().clone() })
     }
 }

@@ -1,19 +1,30 @@
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
-use super::{Batch, Entries, Medium, Storage};
+use parking_lot::{Mutex, MutexGuard};
+
+use super::{Entries, Medium, Source, Storage};
 use crate::Error;
+use crate::batch::Batch;
 
 /// A disk in memory, for tests: it outlives the journals opened on it, and fails on request.
 #[derive(Clone, Debug, Default)]
 pub struct MemoryDisk(Arc<Mutex<Disk>>);
 
+// No method panics while it holds the lock.
+impl std::panic::UnwindSafe for MemoryDisk {}
+impl std::panic::RefUnwindSafe for MemoryDisk {}
+
 #[derive(Debug, Default)]
 pub(crate) struct Disk {
     pub entries: BTreeMap<Vec<u8>, Vec<u8>>,
-    watermark: u64,
+    position: u64,
     commits: u64,
     fault: Option<Fault>,
+    /// A commit that failed and was stored all the same. It shows at the next opening.
+    in_doubt: Option<(Batch, u64)>,
+    /// Each commit takes this first.
+    gate: Arc<Mutex<()>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -33,13 +44,35 @@ impl MemoryDisk {
         self.disk().commits
     }
 
+    #[cfg(test)]
+    pub(crate) fn hold_commits(&self) -> impl Drop + use<> {
+        let gate = self.disk().gate.clone();
+        gate.lock_arc()
+    }
+
     pub(crate) fn disk(&self) -> MutexGuard<'_, Disk> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
+    }
+}
+
+impl Disk {
+    fn store(&mut self, batch: Batch, position: u64) {
+        for (key, value) in batch {
+            match value {
+                Some(value) => self.entries.insert(key, value),
+                None => self.entries.remove(&key),
+            };
+        }
+        self.position = position;
     }
 }
 
 impl Medium for MemoryDisk {
     fn open(&self, _after_failure: bool) -> Result<Box<dyn Storage>, Error> {
+        let mut disk = self.disk();
+        if let Some((batch, position)) = disk.in_doubt.take() {
+            disk.store(batch, position);
+        }
         Ok(Box::new(self.clone()))
     }
 
@@ -48,46 +81,38 @@ impl Medium for MemoryDisk {
     }
 }
 
-impl Storage for MemoryDisk {
+impl Source for MemoryDisk {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
         Ok(self.disk().entries.get(key).cloned())
     }
 
-    fn scan(&self, from: &[u8]) -> Entries<'_> {
-        let mut next = from.to_vec();
+    fn scan(&self, prefix: &[u8], from: &[u8]) -> Entries<'_> {
+        let (prefix, mut next) = (prefix.to_vec(), from.to_vec());
         Box::new(std::iter::from_fn(move || {
             let disk = self.disk();
             let (key, value) = disk.entries.range(next.clone()..).next()?;
             next = [key.as_slice(), &[0]].concat();
-            Some(Ok((key.clone(), value.clone())))
+            key.starts_with(&prefix).then(|| Ok((key.clone(), value.clone())))
         }))
     }
 
-    fn last_key_in(&self, space: u8) -> Result<Option<Vec<u8>>, Error> {
-        Ok(self.disk().entries.range(vec![space]..vec![space + 1]).next_back().map(|(key, _)| key.clone()))
+    fn position(&self) -> u64 {
+        self.disk().position
     }
+}
 
+impl Storage for MemoryDisk {
     fn commit(&self, batch: Batch, position: u64) -> Result<(), Error> {
+        let gate = self.disk().gate.clone();
+        drop(gate.lock());
         let mut disk = self.disk();
-        let fault = disk.fault.take();
-        if fault.is_none_or(|fault| fault.stores) {
-            for (key, value) in batch {
-                match value {
-                    Some(value) => disk.entries.insert(key, value),
-                    None => disk.entries.remove(&key),
-                };
-            }
-        }
-        if fault.is_some() {
+        if let Some(fault) = disk.fault.take() {
+            disk.in_doubt = fault.stores.then_some((batch, position));
             return Err(Error::Storage("an injected fault".into()));
         }
-        disk.watermark = position;
+        disk.store(batch, position);
         disk.commits += 1;
         Ok(())
-    }
-
-    fn watermark(&self) -> u64 {
-        self.disk().watermark
     }
 
     fn read_only(&self) -> Option<String> {

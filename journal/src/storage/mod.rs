@@ -1,18 +1,21 @@
 //! The ordered key-value store beneath a journal.
 
+pub mod copy;
 pub mod disk;
 pub mod memory;
+mod overlay;
+pub mod recovery;
+pub mod replica;
+pub mod rewrite;
+pub mod search;
 pub mod sled;
-pub mod tail;
 #[cfg(test)]
 mod tests;
-
-use std::collections::BTreeMap;
+mod trust;
+mod upkeep;
 
 use crate::Error;
-
-/// Keys to set, or with `None` to remove.
-pub type Batch = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
+use crate::batch::Batch;
 
 pub type Entries<'a> = Box<dyn Iterator<Item = Result<(Vec<u8>, Vec<u8>), Error>> + 'a>;
 
@@ -25,38 +28,54 @@ pub trait Medium: Send + Sync {
     fn has_room(&self) -> bool;
 }
 
-/// The contract: a batch that [`commit`](Self::commit) accepted survives any crash, whole. One that it
-/// refused, or never answered for, is found whole or not at all. Reads may see a batch before it is synced.
-pub trait Storage: Send + Sync {
+/// Reads that see only what is synced, and never wait for a sync.
+pub trait Source: Send + Sync {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error>;
 
-    /// Entries in key order, starting at `from`.
-    fn scan(&self, from: &[u8]) -> Entries<'_>;
+    /// The entries whose keys start with `prefix`, in order, from the key `from` on.
+    fn scan(&self, prefix: &[u8], from: &[u8]) -> Entries<'_>;
 
-    /// Only for a space whose keys are never removed.
-    fn last_key_in(&self, space: u8) -> Result<Option<Vec<u8>>, Error>;
+    /// The position of the last record. Every record up to it can be read.
+    fn position(&self) -> u64;
+}
 
-    /// Stores and syncs `batch`, then raises the watermark to `position`. Called from one thread.
+/// The contract: a batch that [`commit`](Self::commit) accepted survives any crash, whole. One that it
+/// refused, or never answered for, is found whole or not at all.
+pub trait Storage: Source {
+    /// Stores and syncs `batch`, whose last record is at `position`. Called from one thread.
     fn commit(&self, batch: Batch, position: u64) -> Result<(), Error>;
-
-    /// Work that a commit leaves for when it has been answered. Nothing is lost without it.
-    fn tidy(&self) -> Result<(), Error> {
-        Ok(())
-    }
-
-    /// Likewise, after the last commit, if none has failed.
-    fn finish(&self) -> Result<(), Error> {
-        Ok(())
-    }
-
-    /// Whether opening it now would keep the opening after a crash from taking long.
-    fn is_due_for_reopening(&self) -> bool {
-        false
-    }
-
-    /// A position known to have been committed, kept apart from the data so that a lost tail shows.
-    fn watermark(&self) -> u64;
 
     /// Why no commit may be tried, if that is so.
     fn read_only(&self) -> Option<String>;
+
+    /// Whether `key` has a value, which is not read.
+    fn contains(&self, key: &[u8]) -> Result<bool, Error> {
+        Ok(self.get(key)?.is_some())
+    }
+
+    /// Does the store's background work on the calling thread, until [`stop_upkeep`](Self::stop_upkeep).
+    fn run_upkeep(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn stop_upkeep(&self) {}
+
+    /// Called after the last commit, if none has failed. Nothing is lost without it.
+    fn close(self: Box<Self>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Checks the files that reads do not touch.
+    fn check(&self) -> Result<Findings, Error> {
+        Ok(Findings::default())
+    }
+}
+
+/// What is wrong with a journal's files, beyond what its reads show.
+#[derive(Debug, Default)]
+pub struct Findings {
+    /// Damage to the log.
+    pub damage: Vec<String>,
+    /// Why sled had to be rebuilt from the log, if it had.
+    pub rebuilt_because: Option<String>,
 }

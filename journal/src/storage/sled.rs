@@ -1,125 +1,136 @@
-//! sled 0.34, with the guards that make a commit to it last. docs/journal.md gives the reasons.
+//! sled 0.34, behind guards that turn its panics and its silent losses into errors.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
-use super::Entries;
 use crate::Error;
-use crate::folder::{forget_unwritten, patiently, sync_path};
+use crate::files::{LOCK_TIMEOUT, at, lock_within, open_for_update};
 
 /// Fixed at creation. sled keeps two or three in memory, and rewrites one as it opens.
 pub const SEGMENT_BYTES: usize = 1 << 20;
+pub const DATA_FILE: &str = "db";
 const CACHE_BYTES: u64 = 4 << 20;
 
 pub struct Sled {
-    db: sled::Db,
-    /// sled's `flush` only starts the write-back, so the sync goes through this handle.
-    data_file: File,
+    /// `None` only while it is dropped.
+    db: Option<sled::Db>,
 }
 
 impl Sled {
-    /// Opens or creates the database in `dir`.
-    pub fn open(dir: &Path) -> Result<Self, Error> {
-        fs::create_dir_all(dir)?;
-        remove_unfinished_snapshots(dir)?;
-        // A killed process's last writes may be in the page cache alone. Nothing may be built on those.
-        match sync_path(&dir.join("db")) {
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
-            _ => {}
-        }
+    /// Opens or creates the database in `folder`.
+    pub fn open(folder: &Path) -> Result<Self, Error> {
+        fs::create_dir_all(folder).map_err(at(folder))?;
+        remove_unfinished_snapshots(folder)?;
+        // sled panics if it cannot sync as it is dropped, so a disk that fails must show before it is opened.
+        let path = folder.join(DATA_FILE);
+        wait_until_closed(folder)?.sync_data().map_err(at(&path))?;
         let config = sled::Config::new()
-            .path(dir)
+            .path(folder)
             .segment_size(SEGMENT_BYTES)
             .cache_capacity(CACHE_BYTES)
             .flush_every_ms(None);
-        // sled's threads hold its own lock for a moment after the last handle is dropped.
-        let db = patiently(
-            || guarded(|| config.open()),
-            |error| matches!(error, Error::Storage(cause) if cause.contains("could not acquire lock")),
-        )?;
-        let sled = Self { data_file: File::options().write(true).open(dir.join("db"))?, db };
-        sled.sync()?;
-        sync_path(&dir.join("conf"))?;
-        sync_path(dir)?;
-        Ok(sled)
+        Ok(Self { db: Some(guarded(|| config.open())?) })
     }
 
-    pub fn file_bytes(&self) -> io::Result<usize> {
-        Ok(self.data_file.metadata()?.len() as usize)
+    fn db(&self) -> &sled::Db {
+        self.db.as_ref().expect("it is not being dropped")
     }
 
-    pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
-        Ok(guarded(|| self.db.get(key))?.map(|value| value.to_vec()))
+    pub fn get(&self, key: &[u8]) -> Result<Option<sled::IVec>, Error> {
+        guarded(|| self.db().get(key))
     }
 
-    pub fn scan(&self, from: &[u8]) -> Entries<'_> {
-        let mut entries = self.db.range(from..);
-        Box::new(std::iter::from_fn(move || {
-            guarded(|| entries.next().transpose())
-                .map(|entry| entry.map(|(key, value)| (key.to_vec(), value.to_vec())))
-                .transpose()
-        }))
+    /// Up to `limit` entries whose keys start with `prefix`, from the key `from` on.
+    pub fn page(
+        &self,
+        prefix: &[u8],
+        from: &[u8],
+        limit: usize,
+    ) -> Result<Vec<(sled::IVec, sled::IVec)>, Error> {
+        guarded(|| {
+            let is_wanted = |key: &sled::IVec| key.starts_with(prefix);
+            let entries = self.db().range(from..).take(limit);
+            entries.take_while(|entry| entry.as_ref().map_or(true, |(key, _)| is_wanted(key))).collect()
+        })
     }
 
+    /// The last key that starts with the byte `space`. Only for a space whose keys are never removed.
     pub fn last_key_in(&self, space: u8) -> Result<Option<Vec<u8>>, Error> {
-        let last = guarded(|| self.db.get_lt([space + 1]))?;
+        let last = guarded(|| self.db().get_lt([space + 1]))?;
         Ok(last.map(|(key, _)| key.to_vec()).filter(|key| key.first() == Some(&space)))
     }
 
-    /// Makes the changes one by one, and syncs them. sled's batches are not atomic either, if a read fails.
-    pub fn write<'a>(
-        &self,
-        changes: impl Iterator<Item = (&'a Vec<u8>, &'a Option<Vec<u8>>)>,
-    ) -> Result<(), Error> {
-        for (key, value) in changes {
-            guarded(|| match value {
-                Some(value) => self.db.insert(key, value.as_slice()),
-                None => self.db.remove(key),
-            })?;
-        }
-        self.sync()
+    /// Sets a key, or with `None` removes it. sled's batches are not used, as a failed read can leave half of one.
+    pub fn set(&self, key: &[u8], value: Option<Vec<u8>>) -> Result<(), Error> {
+        guarded(|| match value {
+            Some(value) => self.db().insert(key, value),
+            None => self.db().remove(key),
+        })?;
+        Ok(())
     }
 
-    fn sync(&self) -> Result<(), Error> {
-        let synced = guarded(|| self.db.flush()).and_then(|_| Ok(self.data_file.sync_data()?));
-        synced.inspect_err(|_| forget_unwritten(&self.data_file))
+    /// Writes the changes to the file. That outlasts a kill, but not a power cut.
+    pub fn flush(&self) -> Result<(), Error> {
+        guarded(|| self.db().flush()).map(drop)
     }
 }
 
-/// Copies the segments that sled's next opening will replay: those that end after its last snapshot.
-pub fn copy_unsettled_segments(dir: &Path, to: &Path) -> io::Result<()> {
-    // A snapshot is named by its log position, and a segment's header has its own, inverted, after a checksum.
-    let snapshot_position = |entry: fs::DirEntry| {
-        u64::from_str_radix(entry.file_name().to_str()?.strip_prefix("snap.")?, 16).ok()
-    };
-    let settled = fs::read_dir(dir)?.flatten().filter_map(snapshot_position).max().unwrap_or(0);
-    let (mut data, mut copy) = (File::open(dir.join("db"))?, File::create(to)?);
+impl Drop for Sled {
+    fn drop(&mut self) {
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(self.db.take())));
+    }
+}
+
+/// Opens the data file once sled has let go of it. Its threads hold its lock for a moment after it is dropped.
+pub fn wait_until_closed(folder: &Path) -> Result<File, Error> {
+    let path = folder.join(DATA_FILE);
+    let file = open_for_update(&path)?;
+    if !lock_within(&file, LOCK_TIMEOUT).map_err(at(&path))? {
+        return Err(Error::Storage(format!("{} is still in use", path.display())));
+    }
+    file.unlock().map_err(at(&path))?;
+    Ok(file)
+}
+
+/// The place in sled's own log of each segment of its file that has an intact header.
+pub fn segment_positions(data: &File) -> Result<Vec<u64>, Error> {
+    let mut positions = Vec::new();
     for offset in (0..data.metadata()?.len()).step_by(SEGMENT_BYTES) {
-        let mut inverted = [0; 8];
-        data.read_exact_at(&mut inverted, offset + 4)?;
-        if (u64::from_le_bytes(inverted) ^ i64::MAX as u64).saturating_add(SEGMENT_BYTES as u64) > settled {
-            data.seek(SeekFrom::Start(offset))?;
-            io::copy(&mut (&data).take(SEGMENT_BYTES as u64), &mut copy)?;
+        // A header is a CRC-32, the position, and another number. All three have their bits inverted.
+        let mut header = [0; 20];
+        match data.read_exact_at(&mut header, offset) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => break,
+            read => read?,
+        }
+        if header[..4] == (!crc32fast::hash(&header[4..])).to_le_bytes() {
+            positions.push(u64::from_le_bytes(header[4..].as_chunks().0[0]) ^ i64::MAX as u64);
         }
     }
-    Ok(())
+    Ok(positions)
+}
+
+/// How far sled had read its own log when it last opened. A snapshot is named by that position.
+pub fn snapshot_position(folder: &Path) -> Result<u64, Error> {
+    let position =
+        |file: fs::DirEntry| u64::from_str_radix(file.file_name().to_str()?.strip_prefix("snap.")?, 16).ok();
+    Ok(fs::read_dir(folder).map_err(at(folder))?.flatten().filter_map(position).max().unwrap_or(0))
 }
 
 /// A kill during an open leaves these, and the next open would fail on them.
-fn remove_unfinished_snapshots(dir: &Path) -> Result<(), Error> {
-    for entry in fs::read_dir(dir)? {
-        let path = entry?.path();
+fn remove_unfinished_snapshots(folder: &Path) -> Result<(), Error> {
+    for file in fs::read_dir(folder).map_err(at(folder))? {
+        let path = file?.path();
         if path.extension().is_some_and(|extension| extension == "generating") {
-            fs::remove_file(path)?;
+            fs::remove_file(&path).map_err(at(&path))?;
         }
     }
     Ok(())
 }
 
-/// sled panics on some damaged files.
+/// An error of the disk is passed on. Any other error, or a panic, means that sled's files are damaged.
 fn guarded<T>(operation: impl FnOnce() -> sled::Result<T>) -> Result<T, Error> {
     match catch_unwind(AssertUnwindSafe(operation)) {
         Ok(Ok(value)) => Ok(value),

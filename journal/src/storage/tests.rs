@@ -1,77 +1,141 @@
+//! These drive a [`Disk`] by hand. Dropping one leaves its files as a kill would.
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
 use proptest::prelude::*;
 
-use super::disk::{Disk, Round};
-use super::sled::Sled;
-use super::{Batch, Storage, tail};
-use crate::watermark::{self, Watermark};
-use crate::{Append, Error, Journal, Payload, Remains, layout};
+use super::disk::Disk;
+use super::{Source, Storage, recovery};
+use crate::batch::Batch;
+use crate::tests::{append, contents_of, noise, store, texts};
+use crate::{Append, Error, Journal, Payload};
 
-/// Dropping a `Disk` leaves its files as a kill would.
+const FIRST_SEGMENT: &str = "log/0000000000000000.log";
+const SECTOR_BYTES: usize = 512;
+
 fn open(folder: &Path) -> Disk {
-    if !folder.join(watermark::FILE).exists() {
-        fs::write(folder.join(watermark::FILE), Watermark::bytes(0)).unwrap();
+    if !folder.join("format").exists() {
+        drop(Journal::open(folder).unwrap());
     }
-    Disk::open(folder, Watermark::open(folder).unwrap()).unwrap()
+    recovery::open_for_writing(folder).unwrap()
 }
 
-fn set(disk: &Disk, key: &str, value: &str) {
+fn set(disk: &Disk, key: &str, value: &[u8]) {
     disk.commit(Batch::from([(key.into(), Some(value.into()))]), 0).unwrap();
 }
 
-fn entries(disk: &Disk, from: &[u8]) -> Vec<(Vec<u8>, Vec<u8>)> {
-    disk.scan(from).map(Result::unwrap).take_while(|(key, _)| key[0] == b'k').collect()
+fn keys(disk: &Disk) -> Vec<String> {
+    disk.scan(b"x", b"x").map(|entry| String::from_utf8(entry.unwrap().0).unwrap()).collect()
 }
 
-fn values(disk: &Disk) -> Vec<String> {
-    entries(disk, b"k").into_iter().map(|(_, value)| String::from_utf8(value).unwrap()).collect()
+fn was_rebuilt(disk: &Disk) -> bool {
+    disk.check().unwrap().rebuilt_because.is_some()
 }
 
-fn flip_in_tail(folder: &Path, text: &str) {
-    let mut bytes = fs::read(folder.join(tail::FILE)).unwrap();
-    let start = bytes.windows(text.len()).position(|window| window == text.as_bytes()).unwrap();
-    bytes[start] ^= 1;
-    fs::write(folder.join(tail::FILE), bytes).unwrap();
+/// A power cut leaves any of the last write's sectors, and the watermark as it was before.
+#[test]
+fn a_commit_with_any_sectors_missing_is_dropped_whole_and_never_comes_back() {
+    let folder = tempfile::tempdir().unwrap();
+    let disk = open(folder.path());
+    set(&disk, "x1", b"acknowledged");
+    let before = contents_of(folder.path());
+    set(&disk, "x2", &noise(0, 4200));
+    drop(disk);
+    let (old, new) =
+        (&before[Path::new(FIRST_SEGMENT)], fs::read(folder.path().join(FIRST_SEGMENT)).unwrap());
+    let sectors = new.iter().rposition(|&byte| byte != 0).unwrap() / SECTOR_BYTES + 1;
+    let one_missing = (0..sectors).map(|sector| !(1_u32 << sector));
+    for kept in one_missing.chain((0..sectors).map(|sector| 1 << sector)).chain([u32::MAX]) {
+        let mut torn = old.clone();
+        for sector in (0..sectors).filter(|sector| kept >> sector & 1 == 1) {
+            let range = sector * SECTOR_BYTES..(sector + 1) * SECTOR_BYTES;
+            torn[range.clone()].copy_from_slice(&new[range]);
+        }
+        fs::write(folder.path().join(FIRST_SEGMENT), torn).unwrap();
+        fs::write(folder.path().join("log/watermark"), &before[Path::new("log/watermark")]).unwrap();
+        set(&open(folder.path()), "x3", b"later");
+        let expected: &[&str] = if kept == u32::MAX { &["x1", "x2", "x3"] } else { &["x1", "x3"] };
+        assert_eq!(keys(&open(folder.path())), expected, "sectors {kept:b}");
+    }
 }
 
 #[test]
-fn what_follows_a_torn_entry_never_comes_back() {
+fn a_bad_entry_with_a_good_one_after_it_is_damage_whatever_the_watermark_says() {
     let folder = tempfile::tempdir().unwrap();
     let disk = open(folder.path());
-    let put = |disk: &Disk, key: &[u8], value: &[u8]| {
-        let mut batch = Batch::new();
-        layout::put(&mut batch, key, value);
-        disk.commit(batch, 0).unwrap();
+    let watermark = fs::read(folder.path().join("log/watermark")).unwrap();
+    set(&disk, "x1", b"victim");
+    let end = disk.overlay.read().last.end as usize;
+    set(&disk, "x2", b"later");
+    drop(disk);
+    let whole = fs::read(folder.path().join(FIRST_SEGMENT)).unwrap();
+    fs::write(folder.path().join("log/watermark"), watermark).unwrap();
+    for place in (0..end).step_by(3) {
+        let mut bytes = whole.clone();
+        bytes[place] ^= 1;
+        fs::write(folder.path().join(FIRST_SEGMENT), &bytes).unwrap();
+        let opened = recovery::open_for_writing(folder.path()).err();
+        assert!(
+            matches!(&opened, Some(Error::Damaged(why)) if why.contains("bytes 0 to")),
+            "{place}: {opened:?}"
+        );
+        assert!(fs::read(folder.path().join(FIRST_SEGMENT)).unwrap() == bytes);
+    }
+}
+
+#[test]
+fn a_log_that_is_stored_as_content_of_a_torn_commit_is_not_taken_for_entries() {
+    let folder = tempfile::tempdir().unwrap();
+    let disk = open(folder.path());
+    set(&disk, "x1", b"first");
+    let (before, end) = (contents_of(folder.path()), disk.overlay.read().last.end as usize);
+    set(&disk, "x2", &before[Path::new(FIRST_SEGMENT)][..end]);
+    drop(disk);
+    let mut bytes = fs::read(folder.path().join(FIRST_SEGMENT)).unwrap();
+    bytes[end] = 0;
+    fs::write(folder.path().join(FIRST_SEGMENT), bytes).unwrap();
+    fs::write(folder.path().join("log/watermark"), &before[Path::new("log/watermark")]).unwrap();
+    assert_eq!(keys(&open(folder.path())), ["x1"]);
+}
+
+#[test]
+fn sled_is_kept_after_a_kill_and_after_a_clean_close_and_rebuilt_in_another_page_cache() {
+    let folder = tempfile::tempdir().unwrap();
+    let copy = || {
+        let copy = tempfile::tempdir().unwrap();
+        for (path, bytes) in contents_of(folder.path()) {
+            fs::create_dir_all(copy.path().join(&path).parent().unwrap()).unwrap();
+            fs::write(copy.path().join(path), bytes).unwrap();
+        }
+        copy
     };
-    put(&disk, b"k1", b"whole");
-    put(&disk, b"k2", b"torn");
-    put(&disk, b"k3", b"later");
-    drop(disk);
-    flip_in_tail(folder.path(), "torn");
-    put(&open(folder.path()), b"k2", b"anew");
     let disk = open(folder.path());
-    let values = layout::scan(&disk, b"k".into(), b"k").map(|entry| entry.unwrap().1);
-    assert_eq!(values.collect::<Vec<_>>(), [&b"whole"[..], b"anew"]);
+    set(&disk, "x1", b"in sled");
+    disk.hand_over().unwrap();
+    set(&disk, "x2", b"in the log alone");
+    drop(disk);
+    let (left_open, disk) = (copy(), open(folder.path()));
+    assert_eq!((was_rebuilt(&disk), keys(&disk).len()), (false, 2));
+    Box::new(disk).close().unwrap();
+    for (moved, is_rebuilt) in [(left_open, true), (copy(), false)] {
+        let disk = open(moved.path());
+        assert_eq!((was_rebuilt(&disk), keys(&disk).len()), (is_rebuilt, 2));
+    }
 }
 
 #[test]
-fn a_tail_that_sled_has_half_taken_still_counts_and_is_missed_if_gone() {
+fn a_scan_misses_nothing_that_sled_takes_meanwhile() {
     let folder = tempfile::tempdir().unwrap();
     let disk = open(folder.path());
-    [("k1", "old"), ("k2", "other"), ("k1", "new")].iter().for_each(|(key, value)| set(&disk, key, value));
-    drop(disk);
-    let mut half = Round { number: 0, is_half_taken: true }.as_batch().unwrap();
-    half.insert("k1".into(), Some("new".into()));
-    Sled::open(&folder.path().join("sled")).unwrap().write(half.iter()).unwrap();
-    assert_eq!(values(&open(folder.path())), ["new", "other"]);
-    fs::remove_file(folder.path().join(tail::FILE)).unwrap();
-    assert!(matches!(
-        Disk::open(folder.path(), Watermark::open(folder.path()).unwrap()),
-        Err(Error::Damaged(_))
-    ));
+    set(&disk, "x99", b"old");
+    disk.hand_over().unwrap();
+    (10..30).for_each(|number| set(&disk, &format!("x{number}"), b"recent"));
+    let mut scan = disk.scan(b"x", b"x");
+    scan.next();
+    disk.hand_over().unwrap();
+    assert_eq!((disk.overlay.read().bytes, scan.count()), (0, 20));
 }
 
 #[test]
@@ -80,123 +144,109 @@ fn a_folder_that_was_swapped_while_in_use_is_not_opened_in_its_place() {
     let journal = Journal::open(home.path().join("journal")).unwrap();
     fs::rename(home.path().join("journal"), home.path().join("aside")).unwrap();
     drop(Journal::open(home.path().join("journal")).unwrap());
+    let other = contents_of(&home.path().join("journal"));
     assert!(matches!(journal.reopen(), Err(Error::Storage(why)) if why.contains("moved or removed")));
-}
-
-#[test]
-fn a_scan_misses_nothing_that_sled_takes_meanwhile() {
-    let folder = tempfile::tempdir().unwrap();
-    let disk = open(folder.path());
-    set(&disk, "k9", "old");
-    disk.finish().unwrap();
-    ["k1", "k2"].iter().for_each(|key| set(&disk, key, "recent"));
-    let mut keys = disk.scan(b"k").map(|entry| entry.unwrap().0);
-    assert_eq!(keys.next().unwrap(), b"k1");
-    disk.finish().unwrap();
-    assert_eq!(keys.take(2).collect::<Vec<_>>(), [b"k2", b"k9"]);
-}
-
-async fn store(journal: &Journal, stream: &str, seq: u64, bytes: &[u8]) {
-    let append = Append::new(stream, seq, 0).record(Payload::from_bytes(bytes));
-    journal.sync(journal.append(append).await.unwrap()).await.unwrap();
+    assert!(contents_of(&home.path().join("journal")) == other);
 }
 
 #[tokio::test]
-async fn damage_in_the_tail_is_reported_and_the_rest_of_it_salvaged() {
+async fn sled_is_reopened_while_reads_and_commits_go_on() {
     let folder = tempfile::tempdir().unwrap();
     let journal = Journal::open(folder.path()).unwrap();
-    for stream in ["first", "victim", "last"] {
-        store(&journal, stream, 1, format!("of {stream}").as_bytes()).await;
-    }
-    flip_in_tail(folder.path(), "of victim");
-    let gone = Error::Damaged("positions 2 to 3 were committed and are gone".into());
-    assert_eq!(Journal::open_copy(folder.path()).err(), Some(gone));
-    let remains = Remains::search(folder.path()).unwrap();
-    assert_eq!(remains.records().map(|record| record.unwrap().stream).collect::<Vec<_>>(), ["first", "last"]);
-}
-
-#[tokio::test]
-async fn after_closing_sled_has_everything() {
-    let folder = tempfile::tempdir().unwrap();
-    store(&Journal::open(folder.path()).unwrap(), "a", 1, b"kept").await;
-    fs::remove_file(folder.path().join(tail::FILE)).unwrap();
-    assert_eq!(Journal::open(folder.path()).unwrap().read("a", 0, 9).unwrap()[0].payload, b"kept");
-}
-
-#[tokio::test]
-async fn a_long_run_moves_the_snapshot_on_while_a_reader_reads() {
-    let folder = tempfile::tempdir().unwrap();
-    let journal = Journal::open(folder.path()).unwrap();
-    let snapshot = || {
-        let names = fs::read_dir(folder.path().join("sled")).unwrap().map(|entry| entry.unwrap().file_name());
-        names.filter(|name| name.as_encoded_bytes().starts_with(b"snap.")).max()
+    let text = |seq| noise(seq, 900).iter().map(|byte| char::from(b' ' + byte % 90)).collect::<String>();
+    let mut seq = 1;
+    let mut add = async || {
+        let records = (seq..seq + 50).map(|seq| Payload::encode(&text(seq)).unwrap());
+        store(&journal, records.fold(Append::new("a", seq, 0), Append::record)).await;
+        seq += 50;
+        for seq in [1, seq / 2, seq - 1] {
+            assert_eq!(journal.read("a", seq - 1, 1).unwrap()[0].decode(), Ok(text(seq)));
+        }
     };
-    let (before, mut noise) = (snapshot(), blake3::Hasher::new().finalize_xof());
-    let reader = std::thread::spawn({
-        let journal = journal.clone();
-        move || while journal.read("a", 39, 1).unwrap().is_empty() {}
-    });
-    for seq in 1..=40 {
-        let mut bytes = vec![0; 250_000];
-        noise.fill(&mut bytes);
-        store(&journal, "a", seq, &bytes).await;
+    let inode = || {
+        fs::metadata(folder.path().join("sled")).map(|sled| std::os::unix::fs::MetadataExt::ino(&sled)).ok()
+    };
+    let first = inode();
+    while inode().is_none_or(|now| Some(now) == first) {
+        add().await;
     }
-    reader.join().unwrap();
-    assert!(snapshot() > before);
+    add().await;
+    let journal = journal.reopen().unwrap();
+    assert_eq!(journal.check_files().unwrap().rebuilt_because, None);
+    assert_eq!(journal.read("a", seq - 2, 9).unwrap().len(), 1);
 }
 
-#[test]
-fn the_bytes_of_the_tail_do_not_change() {
+#[tokio::test]
+async fn large_content_is_stored_once_and_outside_sled() {
     let folder = tempfile::tempdir().unwrap();
-    let disk = open(folder.path());
-    set(&disk, "k", "v");
-    disk.commit(Batch::from([("k".into(), None)]), 0).unwrap();
-    let bytes = fs::read(folder.path().join(tail::FILE)).unwrap();
-    let hex: String = bytes[..35].iter().map(|byte| format!("{byte:02x}")).collect();
-    assert_eq!(hex, "6874e7f867df389606000000010001006b76ed4fe06a0ddf5ebb050000000100ffff6b");
+    let journal = Journal::open(folder.path()).unwrap();
+    for seq in 1..=100 {
+        store(&journal, Append::new("a", seq, 0).record(Payload::from_bytes(&noise(seq, 100_000)))).await;
+    }
+    drop(journal);
+    let on_disk: usize = contents_of(folder.path()).values().map(Vec::len).sum();
+    assert!((10_000_000..11_500_000).contains(&on_disk), "{on_disk}");
+}
+
+#[tokio::test]
+async fn content_that_has_rotted_is_stored_anew_when_it_comes_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let (journal, large) = (Journal::open(folder.path()).unwrap(), "x".repeat(2000));
+    store(&journal, append("a", 1, &[&large])).await;
+    let mut bytes = fs::read(folder.path().join(FIRST_SEGMENT)).unwrap();
+    bytes[45] ^= 1;
+    fs::write(folder.path().join(FIRST_SEGMENT), bytes).unwrap();
+    assert!(matches!(texts(&journal, "a"), Err(Error::Damaged(why)) if why.contains("record 1 of a")));
+    store(&journal, append("b", 1, &[&large])).await;
+    assert_eq!([texts(&journal, "a").unwrap(), texts(&journal, "b").unwrap()], [[large.clone()], [large]]);
 }
 
 #[derive(Clone, Debug)]
 enum Step {
     /// The last byte of each key, and the length of its value.
     Commit(Vec<(u8, Option<usize>)>),
-    Finish,
+    HandOver,
     Kill,
+    LoseSled,
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let change = (0..80_u8, prop::option::weighted(0.7, prop_oneof![0..4_usize, Just(7000)]));
+    let change = (0..80_u8, prop::option::weighted(0.7, prop_oneof![0..4_usize, Just(4096), Just(7000)]));
     prop_oneof![
-        12 => prop::collection::vec(change, 0..80).prop_map(Step::Commit),
-        1 => Just(Step::Finish),
+        12 => prop::collection::vec(change, 1..80).prop_map(Step::Commit),
+        3 => Just(Step::HandOver),
         1 => Just(Step::Kill),
+        1 => Just(Step::LoseSled),
     ]
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(24))]
+    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::with_cases(24) })]
 
     #[test]
-    fn sled_and_the_tail_together_act_as_one_map(steps in prop::collection::vec(step(), 1..30), from in 0..80_u8) {
+    fn the_log_sled_and_the_overlay_act_as_one_map(steps in prop::collection::vec(step(), 1..30), from in 0..80_u8) {
         let folder = tempfile::tempdir().unwrap();
         let (mut disk, mut model) = (open(folder.path()), BTreeMap::new());
         for (step, number) in steps.into_iter().zip(0..) {
             match step {
                 Step::Commit(changes) => {
-                    let change = |(key, length): (u8, Option<usize>)| (vec![b'k', key], length.map(|length| vec![number; length]));
+                    let change = |(key, length): (u8, Option<usize>)| (vec![b'x', key], length.map(|length| vec![number; length]));
                     let batch: Batch = changes.into_iter().map(change).collect();
                     model.extend(batch.clone());
                     disk.commit(batch, 0).unwrap();
                 }
-                Step::Finish => disk.finish().unwrap(),
-                Step::Kill => {
+                Step::HandOver => disk.hand_over().unwrap(),
+                Step::Kill | Step::LoseSled => {
                     drop(disk);
+                    if matches!(step, Step::LoseSled) {
+                        fs::remove_dir_all(folder.path().join("sled")).unwrap();
+                    }
                     disk = open(folder.path());
                 }
             }
-            let key = vec![b'k', from];
+            let key = vec![b'x', from];
             let expected = model.range(key.clone()..).filter_map(|(key, value)| Some((key.clone(), value.clone()?)));
-            prop_assert!(entries(&disk, &key) == expected.collect::<Vec<_>>());
+            prop_assert!(disk.scan(b"x", &key).map(Result::unwrap).eq(expected));
             prop_assert_eq!(disk.get(&key).unwrap(), model.get(&key).cloned().flatten());
         }
     }

@@ -1,0 +1,246 @@
+//! Damage to a journal's files: what is repaired, what is reported, and what a salvage keeps.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use crate::tests::{append, contents_of, noise, store, texts};
+use crate::{Append, Error, Journal, Payload, Record, Remains};
+
+const FIRST_SEGMENT: &str = "log/0000000000000000.log";
+const STREAMS: [&str; 3] = ["a", "b", "c"];
+
+type Files = BTreeMap<PathBuf, Vec<u8>>;
+type Content = (Vec<Record>, Vec<(String, Vec<u8>)>);
+
+fn folder_with(files: &Files) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for (path, bytes) in files {
+        fs::create_dir_all(folder.path().join(path).parent().unwrap()).unwrap();
+        fs::write(folder.path().join(path), bytes).unwrap();
+    }
+    folder
+}
+
+fn flip_every(path: &Path, word: &str) {
+    let mut bytes = fs::read(path).unwrap();
+    let mut flipped = 0;
+    while let Some(start) = bytes.windows(word.len()).position(|window| window == word.as_bytes()) {
+        bytes[start] ^= 1;
+        flipped += 1;
+    }
+    assert!(flipped > 0, "{word} is not in {}", path.display());
+    fs::write(path, bytes).unwrap();
+}
+
+/// Reads everything in each way that it can be read.
+async fn content_of(journal: &Journal) -> Result<Content, Error> {
+    let mut records = Vec::new();
+    while (records.len() as u64) < journal.position() {
+        records.extend(journal.read_all(records.len() as u64, usize::MAX)?);
+    }
+    let mut by_stream = Vec::new();
+    for stream in journal.streams("", usize::MAX)? {
+        let start = by_stream.len();
+        while let page @ [_, ..] =
+            journal.read(&stream, (by_stream.len() - start) as u64, usize::MAX)?.as_slice()
+        {
+            by_stream.extend_from_slice(page);
+        }
+    }
+    by_stream.sort_by_key(|record| record.position);
+    assert!(by_stream == records, "the streams differ from the positions");
+    Ok((records, journal.index_entries("", "", usize::MAX).await?))
+}
+
+async fn four_appends() -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let journal = Journal::open(folder.path()).unwrap();
+    store(&journal, append("a", 1, &["kept"])).await;
+    store(&journal, append("a", 2, &["same append", "victim"]).index("k", Some(vec![1]))).await;
+    store(&journal, append("b", 1, &[&"later".repeat(999)])).await;
+    store(&journal, append("a", 4, &["after the hole"])).await;
+    folder
+}
+
+#[tokio::test]
+async fn a_gap_in_the_log_is_mended_from_sled_so_that_sled_can_then_be_lost() {
+    for word in ["victim", "after the hole"] {
+        let folder = four_appends().await;
+        let whole = content_of(&Journal::open_copy(folder.path()).unwrap()).await;
+        flip_every(&folder.path().join(FIRST_SEGMENT), word);
+        let copy = Journal::open_copy(folder.path()).unwrap();
+        assert!(content_of(&copy).await == whole && copy.check_files().unwrap().damage.len() == 1);
+
+        drop(Journal::open(folder.path()).unwrap());
+        fs::remove_dir_all(folder.path().join("sled")).unwrap();
+        assert!(content_of(&Journal::open(folder.path()).unwrap()).await == whole);
+    }
+}
+
+#[tokio::test]
+async fn a_sled_that_may_be_stale_mends_the_records_and_not_the_index() {
+    let folder = four_appends().await;
+    let (records, _) = content_of(&Journal::open_copy(folder.path()).unwrap()).await.unwrap();
+    flip_every(&folder.path().join(FIRST_SEGMENT), "victim");
+    fs::remove_file(folder.path().join("sled/state")).unwrap();
+    assert!(content_of(&Journal::open(folder.path()).unwrap()).await == Ok((records, Vec::new())));
+}
+
+#[tokio::test]
+async fn a_gap_in_a_sealed_segment_is_found_in_the_background_and_mended_by_the_next_opening() {
+    let folder = four_appends().await;
+    let journal = Journal::open(folder.path()).unwrap();
+    store(&journal, Append::new("c", 1, 0).record(Payload::from_bytes(&noise(0, 9 << 20)))).await;
+    store(&journal, append("c", 2, &["in the second segment"])).await;
+    let whole = content_of(&journal).await;
+    drop(journal);
+    flip_every(&folder.path().join(FIRST_SEGMENT), "victim");
+
+    let journal = Journal::open(folder.path()).unwrap();
+    while !folder.path().join("log/damaged").exists() {
+        assert_eq!(texts(&journal, "a").unwrap()[2], "victim");
+    }
+    let journal = journal.reopen().unwrap();
+    assert!(content_of(&journal).await == whole && journal.check_files().unwrap().damage.is_empty());
+}
+
+#[tokio::test]
+async fn the_sled_of_another_journal_is_never_believed() {
+    let (folder, other) = (four_appends().await, tempfile::tempdir().unwrap());
+    let whole = content_of(&Journal::open_copy(folder.path()).unwrap()).await;
+    store(&Journal::open(other.path()).unwrap(), append("a", 1, &["foreign"])).await;
+    fs::remove_dir_all(folder.path().join("sled")).unwrap();
+    fs::rename(other.path().join("sled"), folder.path().join("sled")).unwrap();
+    assert!(content_of(&Journal::open(folder.path()).unwrap()).await == whole);
+}
+
+#[tokio::test]
+async fn a_journal_that_has_lost_both_its_log_and_sled_is_not_an_empty_one() {
+    let folder = four_appends().await;
+    for name in ["log", "sled"] {
+        fs::remove_dir_all(folder.path().join(name)).unwrap();
+    }
+    assert!(matches!(Journal::open(folder.path()), Err(Error::Damaged(_))));
+    assert!(matches!(Journal::open_copy(folder.path()), Err(Error::Damaged(_))));
+}
+
+#[tokio::test]
+async fn damage_to_both_loses_only_the_damaged_stream() {
+    let folder = four_appends().await;
+    flip_every(&folder.path().join(FIRST_SEGMENT), "victim");
+    flip_every(&folder.path().join("sled/db"), "victim");
+    for _ in 0..2 {
+        assert!(matches!(Journal::open(folder.path()), Err(Error::Damaged(_))));
+    }
+    let remains = Remains::search(folder.path()).unwrap();
+    let kept: Vec<_> = remains.records().map(|record| record.unwrap().position).collect();
+    assert_eq!(kept, [1, 4]);
+    assert_eq!(remains.lost(), [("a".to_owned(), 2..=4)]);
+    assert!(matches!(remains.missing_positions(), [missing] if missing.contains(&3)));
+}
+
+/// sled's file has several segments, some from before its snapshot. With `has_blobs` the log has two.
+async fn aged_journal(has_blobs: bool) -> (Files, Content) {
+    let folder = tempfile::tempdir().unwrap();
+    let mut journal = Journal::open(folder.path()).unwrap();
+    for round in 0..24_u64 {
+        for (stream, number) in STREAMS.into_iter().zip(0..) {
+            let mut append = Append::new(stream, round * 20 + 1, round);
+            for seed in (0..20).map(|offset| round * 100 + number * 20 + offset) {
+                let bytes =
+                    if has_blobs && seed % 20 == 7 { 110_000 } else { 100 + seed as usize * 37 % 900 };
+                append = append.record(Payload::from_bytes(&noise(seed, bytes)));
+            }
+            let index = append.index(stream, Some(noise(round, 300))).index(format!("k{}", round % 5), None);
+            store(&journal, index.index(format!("k{}", (round + 2) % 5), Some(vec![round as u8]))).await;
+        }
+        if round == 7 {
+            journal = journal.reopen().unwrap();
+        }
+    }
+    let content = content_of(&journal).await.unwrap();
+    drop(journal);
+    (contents_of(folder.path()), content)
+}
+
+/// Flips, zeroes and cuts bytes of each file at seeded places. `RELUME_TEST_LONG` tries many more.
+#[tokio::test]
+async fn no_damage_to_one_file_loses_anything_in_silence() {
+    let trials = if std::env::var_os("RELUME_TEST_LONG").is_some() { 1000 } else { 36 };
+    let journals = [aged_journal(false).await, aged_journal(true).await];
+    let mut outcomes = BTreeMap::<_, u32>::new();
+    for seed in 0..trials {
+        let mut choices = blake3::Hasher::new().update(&u64::to_le_bytes(seed)).finalize_xof();
+        let mut choose = |count: usize| {
+            let mut bytes = [0; 4];
+            choices.fill(&mut bytes);
+            u32::from_le_bytes(bytes) as usize % count
+        };
+        let has_blobs = choose(2) == 1;
+        let (mut files, whole) = (journals[has_blobs as usize].0.clone(), &journals[has_blobs as usize].1);
+        // The two large kinds of file get a third of the trials each, and the small files share the rest.
+        let kind_of = |path: &Path| {
+            if path.ends_with("db") {
+                0
+            } else if path.extension() == Some("log".as_ref()) {
+                1
+            } else {
+                2
+            }
+        };
+        let is_wanted = |(path, bytes): &(&PathBuf, &Vec<u8>)| kind_of(path) == seed % 3 && !bytes.is_empty();
+        let candidates: Vec<_> = files.iter().filter(is_wanted).map(|(path, _)| path.clone()).collect();
+        let path = &candidates[choose(candidates.len())];
+        let bytes = files.get_mut(path).unwrap();
+        let used = bytes.iter().rposition(|&byte| byte != 0).unwrap() + 1;
+        // sled's segments start at each mebibyte, and it misses the loss of their headers.
+        let place =
+            if choose(4) == 0 { (choose(used) >> 20 << 20) + choose(20.min(used)) } else { choose(used) };
+        let place = place.min(used - 1);
+        match choose(3) {
+            0 => bytes[place] ^= 1 << choose(8),
+            1 => bytes[place..used.min(place + [16, 4096, 200_000][choose(3)])].fill(0),
+            _ => bytes.truncate(place),
+        }
+        let (folder, trial) = (folder_with(&files), format!("seed {seed}: {} at {place}", path.display()));
+
+        let mut reads = Vec::new();
+        for open in [|path: &Path| Journal::open_copy(path), |path: &Path| Journal::open(path)] {
+            reads.push(async { content_of(&open(folder.path())?).await }.await);
+        }
+        for read in &reads {
+            match read {
+                Ok(content) => assert!(content == whole, "{trial} changed the content in silence"),
+                Err(Error::Damaged(_) | Error::NewerFormat(_)) => {
+                    let is_single = path.ends_with("format") || has_blobs && kind_of(path) == 1;
+                    assert!(is_single, "{trial} was not repaired: {:?}", read.as_ref().err());
+                }
+                Err(other) => panic!("{trial}: {other}"),
+            }
+        }
+        if let Err(Error::Damaged(_)) = &reads[1] {
+            let remains = Remains::search(folder.path()).unwrap();
+            assert!(
+                remains
+                    .records()
+                    .map(Result::unwrap)
+                    .all(|record| record == whole.0[record.position as usize - 1])
+            );
+            assert_eq!(
+                remains.records().len() < whole.0.len(),
+                !remains.missing_positions().is_empty(),
+                "{trial}"
+            );
+        }
+        let part = path.iter().next().unwrap().to_owned();
+        *outcomes.entry((part, if reads[1].is_ok() { "nothing lost" } else { "reported" })).or_default() += 1;
+    }
+    println!("{trials} trials: {outcomes:?}");
+    assert!(
+        outcomes.contains_key(&("log".into(), "reported"))
+            && outcomes.contains_key(&("log".into(), "nothing lost"))
+    );
+}

@@ -1,0 +1,150 @@
+//! Reads the log in order, and tells damage from a commit that a crash cut short.
+//!
+//! An entry is written only after the one before it was synced. So bad bytes are damage if anything was begun
+//! after them, or if the watermark is past them. Otherwise they are a torn write, which no one was told of.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use super::Log;
+use super::entry::{self, Entry, HEADER_BYTES, Header, MARK, Stored};
+use crate::Error;
+use crate::files::at;
+
+const READ_AHEAD_BYTES: usize = 32 << 10;
+
+pub enum Scanned {
+    Entry(Entry),
+    /// Addresses that held committed entries, and cannot be read.
+    Gap(Range<u64>),
+}
+
+pub struct Scan<'a> {
+    log: &'a Log,
+    address: u64,
+    segment: Option<Segment>,
+    /// Whether the scan ended at the bytes of a torn write.
+    pub is_torn: bool,
+}
+
+impl<'a> Scan<'a> {
+    pub(super) fn new(log: &'a Log, address: u64) -> Self {
+        Self { log, address, segment: None, is_torn: false }
+    }
+
+    pub fn next(&mut self) -> Result<Option<Scanned>, Error> {
+        let address = self.address;
+        if let Some(entry) = self.entry_at(address)? {
+            return self.accept(entry);
+        }
+        let rest = self.read(address, usize::MAX)?;
+        let later_header = (1..rest.len()).find(|&offset| {
+            rest[offset] == MARK[0] && Header::decode(&rest[offset..], address + offset as u64).is_some()
+        });
+        let later = later_header.map(|offset| address + offset as u64).or(self.log.segment_after(address));
+        let Some(gap_end) = later.or(Some(self.synced_end()).filter(|&end| end > address)) else {
+            self.is_torn = rest.iter().any(|&byte| byte != 0);
+            return Ok(None);
+        };
+        // A live writer may have finished this entry since it was read.
+        self.segment = None;
+        if let Some(entry) = self.entry_at(address)? {
+            return self.accept(entry);
+        }
+        self.address = gap_end;
+        Ok(Some(Scanned::Gap(address..gap_end)))
+    }
+
+    /// The next entry, for a reader that cannot go on past a gap.
+    pub fn next_entry(&mut self) -> Result<Option<Entry>, Error> {
+        match self.next()? {
+            Some(Scanned::Gap(gap)) => Err(Error::Damaged(self.log.describe_gap(&gap))),
+            Some(Scanned::Entry(entry)) => Ok(Some(entry)),
+            None => Ok(None),
+        }
+    }
+
+    /// A power cut can leave an entry's batch and not its large values. Only the very last entry can be so.
+    fn accept(&mut self, entry: Entry) -> Result<Option<Scanned>, Error> {
+        let (address, end) = (entry.checkpoint.address, entry.checkpoint.end);
+        let is_known_synced = end <= self.synced_end()
+            || self.log.segment_after(address).is_some()
+            || Header::decode(&self.read(end, HEADER_BYTES)?, end).is_some();
+        if !is_known_synced {
+            for value in entry.batch()?.values().flatten() {
+                if let Some(Stored::InLog(location)) = Stored::decode(value)
+                    && self.log.bytes_at(location)?.is_none()
+                {
+                    self.is_torn = true;
+                    return Ok(None);
+                }
+            }
+        }
+        self.address = end;
+        Ok(Some(Scanned::Entry(entry)))
+    }
+
+    fn synced_end(&self) -> u64 {
+        self.log.watermark.unwrap_or_default().end
+    }
+
+    fn entry_at(&mut self, address: u64) -> Result<Option<Entry>, Error> {
+        let Some(header) = Header::decode(&self.read(address, HEADER_BYTES)?, address) else {
+            return Ok(None);
+        };
+        let checkpoint = header.checkpoint(address);
+        let packed_batch = self.read(checkpoint.end - header.batch_bytes, header.batch_bytes as usize)?;
+        let is_intact = entry::checksum(&packed_batch) == header.batch_checksum;
+        Ok(is_intact.then_some(Entry { checkpoint, packed_batch }))
+    }
+
+    /// Up to `length` bytes, from one segment.
+    fn read(&mut self, address: u64, length: usize) -> Result<Vec<u8>, Error> {
+        let Some(start) = self.log.segment_of(address) else { return Ok(Vec::new()) };
+        let failed = |error| at(&self.log.path_of(start))(error);
+        let segment = match &mut self.segment {
+            Some(segment) if segment.start == start => segment,
+            other => {
+                let file = self.log.file_of(start).map_err(failed)?;
+                other.insert(Segment { start, file, buffer: Vec::new(), buffer_offset: 0 })
+            }
+        };
+        let room = self.log.segment_after(address).map_or(usize::MAX, |next| (next - address) as usize);
+        segment.read(address - start, length.min(room)).map_err(failed)
+    }
+}
+
+/// Reads ahead, since most entries are far smaller than a page.
+struct Segment {
+    start: u64,
+    file: Arc<File>,
+    buffer: Vec<u8>,
+    buffer_offset: u64,
+}
+
+impl Segment {
+    fn read(&mut self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+        let buffer_end = self.buffer_offset + self.buffer.len() as u64;
+        if offset < self.buffer_offset || offset.saturating_add(length as u64) > buffer_end {
+            self.fill(offset, length.max(READ_AHEAD_BYTES))?;
+        }
+        let buffered = &self.buffer[(offset - self.buffer_offset) as usize..];
+        Ok(buffered[..length.min(buffered.len())].to_vec())
+    }
+
+    fn fill(&mut self, offset: u64, length: usize) -> io::Result<()> {
+        self.buffer_offset = offset;
+        loop {
+            let available = self.file.metadata()?.len().saturating_sub(offset);
+            self.buffer.resize(length.min(available as usize), 0);
+            match self.file.read_exact_at(&mut self.buffer, offset) {
+                // A live writer has trimmed the file.
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => {}
+                read => return read,
+            }
+        }
+    }
+}

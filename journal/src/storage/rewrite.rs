@@ -1,0 +1,85 @@
+//! Writes a new log from a store that can be read. That is how a journal is migrated, and how a log is mended.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::Source;
+use crate::Error;
+use crate::batch::Batch;
+use crate::files::sync_path;
+use crate::layout::{BLOBS, HEADS, INDEX, INDEX_BLOBS, RECORDS, RUNS, name_in};
+use crate::log::Appender;
+use crate::reader::Reader;
+
+const ENTRY_BYTES: usize = 1 << 20;
+const PAGE_RECORDS: usize = 1024;
+
+/// Proves that `source` has every record up to its position, whole, and the right head for every stream.
+pub fn check(source: &dyn Source) -> Result<(), Error> {
+    let (reader, mut heads, mut position) = (Reader::new(source), BTreeMap::new(), 0);
+    while position < source.position() {
+        for record in reader.all(position, PAGE_RECORDS)? {
+            position = record.position;
+            heads.insert(record.stream, record.seq);
+        }
+    }
+    for entry in source.scan(&[HEADS], &[HEADS]) {
+        let (key, head) = entry?;
+        if heads.remove(&name_in(&key)) != crate::decode(&head).ok() {
+            return Err(Error::Damaged(format!("the head of {} is not its last record", name_in(&key))));
+        }
+    }
+    match heads.first_key_value() {
+        Some((stream, _)) => Err(Error::Damaged(format!("the head of {stream} is missing"))),
+        None => Ok(()),
+    }
+}
+
+pub struct Rewrite {
+    /// Index entries are a cache, so they are also left out if any of them is damaged.
+    pub keeps_index: bool,
+}
+
+impl Rewrite {
+    /// Makes a durable log in the new folder `to`. `source` has passed [`check`].
+    pub fn write(self, source: &dyn Source, to: &Path) -> Result<(), Error> {
+        let mut spaces = vec![BLOBS, HEADS, RUNS, RECORDS];
+        if self.keeps_index && is_index_whole(source)? {
+            spaces.extend([INDEX_BLOBS, INDEX]);
+        } else if source.position() > 0 {
+            tracing::warn!(
+                "the journal's index entries cannot be vouched for, and are left out of the new log"
+            );
+        }
+        let mut appender = Appender::create(to)?;
+        let (mut batch, mut bytes) = (Batch::new(), 0);
+        for space in spaces {
+            for entry in source.scan(&[space], &[space]) {
+                let (key, value) = entry?;
+                bytes += key.len() + value.len();
+                batch.insert(key, Some(value));
+                if bytes >= ENTRY_BYTES {
+                    appender.append(&mut batch, source.position())?;
+                    (batch, bytes) = (Batch::new(), 0);
+                }
+            }
+        }
+        if !batch.is_empty() {
+            appender.append(&mut batch, source.position())?;
+        }
+        appender.sync_watermark()?;
+        sync_path(to)?;
+        sync_path(&to.join(".."))
+    }
+}
+
+fn is_index_whole(source: &dyn Source) -> Result<bool, Error> {
+    for space in [INDEX_BLOBS, INDEX] {
+        match source.scan(&[space], &[space]).find_map(Result::err) {
+            Some(Error::Damaged(_)) => return Ok(false),
+            Some(other) => return Err(other),
+            None => {}
+        }
+    }
+    Ok(true)
+}

@@ -1,0 +1,110 @@
+//! Whether sled's files can be believed. They cannot if the machine went down while they were open.
+//!
+//! sled overwrites old data before the new place of that data is durable, so its files are whole only as the
+//! page cache has them. A kill leaves that cache alone. A reboot or a new mount does not.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use crate::Error;
+use crate::files::{at, checksummed, open_for_update, read_checksummed};
+
+pub const FILE: &str = "state";
+const CLOSED: u64 = 0;
+/// Stands for a page cache that cannot be told from the next one.
+const UNKNOWN_CACHE: u64 = 1;
+
+/// The file in sled's folder that says how sled was left.
+pub struct StateFile {
+    path: PathBuf,
+    file: File,
+    page_cache: u64,
+}
+
+impl StateFile {
+    /// How many intact segments sled's file had. Fails with the reason if sled cannot be believed.
+    /// `folder` may be a copy of the folder `original`.
+    pub fn check(folder: &Path, original: &Path) -> Result<u64, Error> {
+        match read_checksummed(&folder.join(FILE))? {
+            Some([CLOSED, segments]) => Ok(segments),
+            Some([page_cache, segments])
+                if page_cache != UNKNOWN_CACHE && page_cache == page_cache_of(original) =>
+            {
+                Ok(segments)
+            }
+            Some(_) => Err(Error::Damaged(
+                "the machine went down, or the files were moved, while sled was open".into(),
+            )),
+            None => Err(Error::Damaged("sled is missing, or its state is not known".into())),
+        }
+    }
+
+    /// Marks sled as open, or as not to be believed. That is durable before sled writes anything.
+    pub fn open(folder: &Path, is_trusted: bool) -> Result<Self, Error> {
+        let path = folder.join(FILE);
+        let state = Self { file: open_for_update(&path)?, page_cache: page_cache_of(folder), path };
+        state
+            .file
+            .set_len(if is_trusted { checksummed(&[0, 0]).len() as u64 } else { 0 })
+            .map_err(at(&state.path))?;
+        if is_trusted {
+            // sled blanks its free segments as it opens, so no number of them is promised yet.
+            state.write(state.page_cache, 0)?;
+        }
+        state.sync()?;
+        Ok(state)
+    }
+
+    pub fn record_segments(&self, segments: u64) -> Result<(), Error> {
+        self.write(self.page_cache, segments)
+    }
+
+    /// All of sled's files must have been synced.
+    pub fn record_closed(&self, segments: u64) -> Result<(), Error> {
+        self.write(CLOSED, segments)?;
+        self.sync()
+    }
+
+    /// Makes the next opening rebuild sled.
+    pub fn distrust(&self) {
+        // If this fails, that opening meets the same damage as this one did.
+        let _ = self.file.set_len(0);
+    }
+
+    pub fn is_distrusted(&self) -> Result<bool, Error> {
+        Ok(self.file.metadata().map_err(at(&self.path))?.len() == 0)
+    }
+
+    fn write(&self, page_cache: u64, segments: u64) -> Result<(), Error> {
+        self.file.write_all_at(&checksummed(&[page_cache, segments]), 0).map_err(at(&self.path))
+    }
+
+    fn sync(&self) -> Result<(), Error> {
+        self.file.sync_data().map_err(at(&self.path))
+    }
+}
+
+/// A number that stays the same for as long as `folder` is the same folder, in the same mount of the same boot.
+fn page_cache_of(folder: &Path) -> u64 {
+    let (Ok(boot), Ok(metadata)) =
+        (fs::read_to_string("/proc/sys/kernel/random/boot_id"), fs::metadata(folder))
+    else {
+        return UNKNOWN_CACHE;
+    };
+    let identity = format!("{boot} {} {} {}", mount_id(folder), metadata.dev(), metadata.ino());
+    u64::from_le_bytes(blake3::hash(identity.as_bytes()).as_bytes().as_chunks().0[0])
+}
+
+/// Linux 6.8 and later give an id that is never used again. Earlier ones give one that may be.
+#[cfg(target_os = "linux")]
+fn mount_id(folder: &Path) -> u64 {
+    use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+    const MNT_ID_UNIQUE: StatxFlags = StatxFlags::from_bits_retain(0x4000);
+    statx(CWD, folder, AtFlags::empty(), MNT_ID_UNIQUE).map_or(0, |status| status.stx_mnt_id)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn mount_id(_folder: &Path) -> u64 {
+    0
+}
