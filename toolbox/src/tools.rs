@@ -71,6 +71,10 @@ fn simplify(property: &mut Value) {
 /// A null counts as left out, since some models fill in every argument.
 pub fn arguments<T: DeserializeOwned>(mut given: Map<String, Value>) -> Result<T, String> {
     given.retain(|_, value| !value.is_null());
+    // serde would take `{"write": null}` for the choice `write`, and no approval rule would see that.
+    if let Some((name, _)) = given.iter().find(|(_, value)| value.is_object()) {
+        return Err(format!("the argument \"{name:.80}\" is wrong: no argument is an object"));
+    }
     serde_path_to_error::deserialize(Value::Object(given)).map_err(|error| match error.path().iter().next() {
         Some(_) => format!("the argument \"{}\" is wrong: {:.300}", error.path(), error.inner().to_string()),
         None => format!("the arguments are wrong: {}", error.inner()),

@@ -62,14 +62,14 @@ async fn a_change_keeps_the_bom_the_encoding_and_the_line_ends() {
     let world = world_with("a", "").await;
     for (before, after) in [
         (b"\xEF\xBB\xBFa\r\nb\r\nc".to_vec(), "\u{feff}x\r\né\r\nc".as_bytes().to_vec()),
-        (b"a\nb\r\n\xFC".to_vec(), b"x\n\xE9\r\n\xFC".to_vec()),
-        (b"a\nb\n\xC3\xBC\xFF".to_vec(), b"x\n\xC3\xA9\n\xC3\xBC\xFF".to_vec()),
+        (b"\xEF\xBB\xBFa\nb\n\xFF".to_vec(), b"\xEF\xBB\xBFx\n\xC3\xA9\n\xFF".to_vec()),
         (utf16("\u{feff}a\r\nb\r\n"), utf16("\u{feff}x\r\né\r\n")),
     ] {
         fs::write(world.workspace.join("a"), &before).unwrap();
         world.done(EDITOR, replace("a", "a\nb", "x\né")).await;
         assert_eq!(fs::read(world.workspace.join("a")).unwrap(), after);
     }
+    world.done(EDITOR, plain("view", "a")).await;
     world.done(EDITOR, write("a", "new\nfile\n")).await;
     assert_eq!(fs::read(world.workspace.join("a")).unwrap(), utf16("\u{feff}new\r\nfile\r\n"));
 }
@@ -139,4 +139,64 @@ async fn binary_oversized_special_and_ignored_files_are_refused() {
     world.done(EDITOR, write("sub/keep.env", "new")).await;
     world.configure(|config| config["toolbox"] = json!({"respectGitignore": false}));
     world.done(EDITOR, write("secret.env", "new")).await;
+}
+
+#[tokio::test]
+async fn no_encoding_is_guessed_and_a_change_that_could_garble_a_file_names_the_argument() {
+    // The second byte of the last character is a backslash.
+    let gbk = b"// \xD6\xD0\xCE\xC4\r\nint a;\r\n// \x81\\\r\n";
+    let (world, path) = (world_with("a.c", gbk).await, "a.c");
+    let bytes = || fs::read(world.workspace.join(path)).unwrap();
+    let with = |encoding: &str, mut arguments: Value| {
+        arguments["encoding"] = encoding.into();
+        arguments
+    };
+    let insert = |text: &str| json!({"command": "insert", "path": path, "insert_line": 1, "new_str": text});
+    assert_has(
+        &world.done(EDITOR, plain("view", path)).await,
+        &["not valid UTF-8", "\"encoding\"", "\u{fffd}"],
+    );
+    for garbling in [insert("// total — see below"), write(path, "// \u{fffd}\n"), replace(path, "\\", "/")]
+    {
+        assert_has(&world.refused(EDITOR, garbling).await, &["\"encoding\""]);
+    }
+    assert_has(&world.refused(EDITOR, with("gbk", insert("😀"))).await, &["GBK, lacks a character"]);
+    assert_has(&world.refused(EDITOR, with("klingon", insert("x"))).await, &["\"encoding\"", "klingon"]);
+    assert_eq!(bytes(), gbk);
+
+    world.done(EDITOR, replace(path, "int a", "long a")).await;
+    assert_has(&world.done(EDITOR, with("GBK", plain("view", path))).await, &["// 中文"]);
+    world.done(EDITOR, with("gbk", insert("// — 文"))).await;
+    assert_eq!(bytes(), b"// \xD6\xD0\xCE\xC4\r\n// \xA1\xAA \xCE\xC4\r\nlong a;\r\n// \x81\\\r\n");
+
+    fs::write(world.workspace.join(path), b"\xC3\xBC\xFF\nb\n").unwrap();
+    world.done(EDITOR, with("utf-8", replace(path, "b", "é"))).await;
+    assert_eq!(bytes(), b"\xC3\xBC\xFF\n\xC3\xA9\n");
+}
+
+#[tokio::test]
+async fn a_write_never_replaces_a_change_that_the_session_has_not_seen() {
+    let world = world_with("notes", "one\ntwo\nthree\n").await;
+    let call = async |arguments| world.turn(&world.start_call(EDITOR, arguments).await).await;
+    let is_refused = async || {
+        let turn = call(write("notes", "new\n")).await;
+        turn["state"] == "failed"
+            && turn.to_string().contains("has changed since")
+            && turn.to_string().contains("+mine")
+    };
+    call(plain("view", "notes")).await;
+    world.write("workspace/notes", "one\ntwo\nthree\nmine\n");
+    call(json!({"command": "view", "path": "notes", "view_range": [1, 1]})).await;
+    call(replace("notes", "one", "ONE")).await;
+    world.ok(&["daemon", "stop", "--all"]).await;
+    world.start().await;
+    assert!(is_refused().await && is_refused().await);
+    assert_eq!(world.file("notes"), "ONE\ntwo\nthree\nmine\n");
+
+    call(plain("view", "notes")).await;
+    for text in ["new\n", "newer\n"] {
+        assert_eq!(call(write("notes", text)).await["state"], "completed");
+    }
+    world.write("workspace/notes", "mine\n");
+    assert!(is_refused().await, "what it wrote itself counts as seen");
 }

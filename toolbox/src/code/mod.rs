@@ -72,7 +72,8 @@ pub fn run(options: &Options, Arguments { path, action, old_name, new_name }: Ar
     }
     let old_name = required(old_name, "old_name")?;
     let renamed = rename::function(&text.content, &old_name, &required(new_name, "new_name")?)?;
-    Ok((rename::leftovers(&renamed, &old_name) + &file.change(&text, &renamed)?).into())
+    let leftovers = rename::leftovers(&renamed, &old_name);
+    Ok((leftovers + &file.change(&text, &text.replaced_whole(renamed))?).into())
 }
 
 impl Language {

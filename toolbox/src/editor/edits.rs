@@ -1,5 +1,6 @@
 //! Changes to text. What is not changed keeps its bytes, and new lines end as their neighbours do.
 
+use super::text::Splice;
 use super::view::numbered;
 
 const MOST_CANDIDATES: usize = 8;
@@ -12,7 +13,7 @@ pub fn rewrite(old: &str, new: &str) -> String {
     if old.contains('\n') && !new.contains('\r') { with_ends(new, usual_end(old)) } else { new.to_owned() }
 }
 
-pub fn replace(content: &str, old_str: &str, new_str: &str) -> Result<String, String> {
+pub fn replace(content: &str, old_str: &str, new_str: &str) -> Result<Splice, String> {
     if old_str.is_empty() {
         return Err("the argument \"old_str\" is empty; use `write` or `insert`".into());
     }
@@ -28,10 +29,10 @@ pub fn replace(content: &str, old_str: &str, new_str: &str) -> Result<String, St
     let line_end = content[start..]
         .find('\n')
         .map_or_else(|| usual_end(content), |next| end_of(&content[..=start + next]));
-    Ok([&content[..start], &with_ends(new_str, line_end), &content[end..]].concat())
+    Ok(Splice { range: start..end, text: with_ends(new_str, line_end) })
 }
 
-pub fn insert(content: &str, after_line: usize, text: &str) -> Result<String, String> {
+pub fn insert(content: &str, after_line: usize, text: &str) -> Result<Splice, String> {
     let lines: Vec<_> = content.split_inclusive('\n').collect();
     let Some((before, after)) = lines.split_at_checked(after_line) else {
         return Err(format!(
@@ -44,10 +45,8 @@ pub fn insert(content: &str, after_line: usize, text: &str) -> Result<String, St
     let (before, text) = (before.concat(), with_ends(text, line_end));
     let text = text.strip_suffix(line_end).unwrap_or(&text);
     // A file that ends with no line end stays so.
-    Ok(match before.is_empty() || before.ends_with('\n') {
-        true => [&before, text, line_end, &after.concat()].concat(),
-        false => [&before, line_end, text].concat(),
-    })
+    let text = if before.is_empty() || before.ends_with('\n') { [text, line_end] } else { [line_end, text] };
+    Ok(Splice { range: before.len()..before.len(), text: text.concat() })
 }
 
 fn mismatch(plain: &str, wanted: &str, starts: &[usize]) -> String {
@@ -122,7 +121,8 @@ fn end_of(line: &str) -> &'static str {
 proptest::proptest! {
     #[test]
     fn a_replacement_changes_no_byte_outside_its_match(before in "(a|é|\n|\r\n){0,12}", after in "(a|é|\n|\r\n){0,12}", inner in "\n|\r\n") {
-        let replaced = replace(&format!("{before}X{inner}Y{after}"), "X\nY", "P\nQ");
+        let content = format!("{before}X{inner}Y{after}");
+        let replaced = replace(&content, "X\nY", "P\nQ").map(|splice| splice.applied_to(&content));
         proptest::prop_assert_eq!(replaced, Ok(format!("{before}P{inner}Q{after}")));
     }
 }

@@ -3,6 +3,8 @@
 mod edits;
 mod file;
 mod ignored;
+mod records;
+mod seen;
 mod text;
 mod undo;
 mod view;
@@ -10,12 +12,15 @@ mod view;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use encoding_rs::Encoding;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use file::resolve;
 pub use text::Text;
 
+use self::seen::Seen;
+use self::text::Splice;
 use self::undo::History;
 use crate::Options;
 use crate::tools::{Outcome, Reply, required};
@@ -43,6 +48,8 @@ pub struct Arguments {
     new_str: Option<String>,
     /// For `insert`: the line after which to insert, or 0 for the start
     insert_line: Option<usize>,
+    /// Only for a file that is not UTF-8, such as `gbk` or `windows-1252`
+    encoding: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -61,10 +68,14 @@ pub struct Opened<'a> {
     options: &'a Options,
     pub path: PathBuf,
     bytes: Option<Vec<u8>>,
+    encoding: Option<&'static Encoding>,
 }
 
 pub fn run(options: &Options, arguments: Arguments) -> Outcome {
-    let Arguments { command, path, view_range, file_text, old_str, new_str, insert_line } = arguments;
+    let Arguments { command, path, view_range, file_text, old_str, new_str, insert_line, encoding } =
+        arguments;
+    let encoding =
+        encoding.filter(|label| !label.is_empty()).as_deref().map(text::encoding_named).transpose()?;
     if path.ends_with('/') && !matches!(command, Command::View) {
         return Err("the argument \"path\" ends with a slash, and so names a folder".into());
     }
@@ -72,13 +83,10 @@ pub fn run(options: &Options, arguments: Arguments) -> Outcome {
     if matches!(command, Command::View) && path.is_dir() {
         return Ok(view::folder(&path, options.respects_gitignore).into());
     }
-    let file = Opened::at(options, path)?;
+    let file = Opened { encoding, ..Opened::at(options, path)? };
     let said = match command {
-        Command::View => view::lines(&file.text()?, view_range.as_deref()),
-        Command::Write => {
-            let old = if file.bytes.is_some() { file.text()? } else { Text::default() };
-            file.change(&old, &edits::rewrite(&old.content, &required(file_text, "file_text")?))
-        }
+        Command::View => file.view(view_range.as_deref()),
+        Command::Write => file.write(&required(file_text, "file_text")?),
         Command::StrReplace => {
             let (old, new_str) = (file.text()?, required(new_str, "new_str")?);
             file.change(&old, &edits::replace(&old.content, &required(old_str, "old_str")?, &new_str)?)
@@ -114,12 +122,15 @@ pub fn allowed(options: &Options, given: &str) -> Result<PathBuf, String> {
 
 impl<'a> Opened<'a> {
     pub fn at(options: &'a Options, path: PathBuf) -> Result<Self, String> {
-        Ok(Self { options, bytes: file::read(&path)?, path })
+        Ok(Self { options, bytes: file::read(&path)?, path, encoding: None })
     }
 
-    pub fn text(&self) -> Result<Text, String> {
-        let bytes = self.bytes.as_ref().ok_or_else(|| format!("there is no file {}", self.path.display()))?;
-        Text::decode(bytes).ok_or_else(|| {
+    pub fn text(&self) -> Result<Text<'_>, String> {
+        self.decode(self.bytes.as_ref().ok_or_else(|| format!("there is no file {}", self.path.display()))?)
+    }
+
+    fn decode<'b>(&self, bytes: &'b [u8]) -> Result<Text<'b>, String> {
+        Text::decode(bytes, self.encoding).ok_or_else(|| {
             format!(
                 "{} is a binary file. If it is an image, Python's show() displays it",
                 self.path.display()
@@ -127,9 +138,40 @@ impl<'a> Opened<'a> {
         })
     }
 
-    /// Stores `content` in the encoding of `old`, and returns the diff.
-    pub fn change(&self, old: &Text, content: &str) -> Result<String, String> {
-        let bytes = old.encode(content).map_err(|problem| format!("{}: {problem}", self.path.display()))?;
+    fn content_of(&self, bytes: &[u8]) -> String {
+        self.decode(bytes).map(|text| text.content).unwrap_or_default()
+    }
+
+    fn view(&self, range: Option<&[i64]>) -> Result<String, String> {
+        let ((shown, is_whole), seen, now) =
+            (view::lines(&self.text()?, range)?, self.seen(), self.bytes.as_deref());
+        // A part of the file may not be the part that has changed.
+        if is_whole || seen.if_stale(now).is_none() || now.is_some_and(|now| seen.was_told(now)) {
+            seen.set(now);
+        }
+        Ok(shown)
+    }
+
+    fn write(&self, file_text: &str) -> Result<String, String> {
+        let now = self.bytes.as_deref().unwrap_or_default();
+        let (old, seen) = (self.decode(now)?, self.seen());
+        let splice = old.replaced_whole(edits::rewrite(&old.content, file_text));
+        if let Some(earlier) = seen.if_stale(self.bytes.as_deref()).filter(|_| splice.text != old.content) {
+            seen.set_told(now);
+            let change = self.diff(&self.content_of(&earlier), Some(&old.content));
+            return Err(format!(
+                "{} has changed since you last viewed or wrote it, so nothing is written. View it again, and keep \
+                 this change unless it is yours:\n{change}",
+                self.path.display()
+            ));
+        }
+        self.change(&old, &splice)
+    }
+
+    /// Makes the change in the encoding of `old`, and returns the diff.
+    pub fn change(&self, old: &Text<'_>, splice: &Splice) -> Result<String, String> {
+        let bytes = old.bytes_after(splice).map_err(|problem| shown(&self.path, problem))?;
+        let content = splice.applied_to(&old.content);
         if self.bytes.as_ref() == Some(&bytes) {
             let ends = if content.contains("\r\n") {
                 " Its line ends are CRLF, and are kept; the shell can change them."
@@ -145,24 +187,39 @@ impl<'a> Opened<'a> {
             .push(self.bytes.as_deref(), &bytes)
             .map_err(|error| format!("its undo history cannot be kept: {error}"))?;
         file::write(&self.path, &bytes)?;
-        Ok(old.remark().to_owned() + &self.diff(&old.content, Some(content)))
+        self.note_change(Some(&bytes));
+        Ok(old.remark() + &self.diff(&old.content, Some(&content)))
     }
 
     fn undo(&self) -> Result<String, String> {
-        let history = self.history();
-        let (before, step) = history
-            .last(self.bytes.as_deref())
-            .map_err(|problem| format!("{}: {problem}", self.path.display()))?;
+        let (before, step) =
+            self.history().last(self.bytes.as_deref()).map_err(|problem| shown(&self.path, problem))?;
         match &before {
             Some(bytes) => {
                 file::check_writable(&self.path, 0).and_then(|()| file::write(&self.path, bytes))?
             }
-            None => std::fs::remove_file(&self.path)
-                .map_err(|error| format!("{}: {error}", self.path.display()))?,
+            None => std::fs::remove_file(&self.path).map_err(|error| shown(&self.path, error))?,
         }
         step.forget();
-        let restored = before.map(|bytes| Text::decode(&bytes).unwrap_or_default().content);
-        Ok(self.diff(&self.text()?.content, restored.as_deref()))
+        self.note_change(before.as_deref());
+        let restored = before.map(|bytes| self.content_of(&bytes));
+        Ok(self.diff(&self.content_of(self.bytes.as_deref().unwrap_or_default()), restored.as_deref()))
+    }
+
+    fn note_change(&self, after: Option<&[u8]>) {
+        // An edit of one place shows nothing of what another has changed elsewhere in the file.
+        let seen = self.seen();
+        if seen.if_stale(self.bytes.as_deref()).is_none() {
+            seen.set(after);
+        }
+        // The edit has been made, so it must not be reported as failed.
+        if self.options.is_supervised {
+            let _ = records::note_edit(&self.options.state, &self.path, self.bytes.as_deref(), after);
+        }
+    }
+
+    fn seen(&self) -> Seen {
+        Seen::of(&self.options.state, &self.path)
     }
 
     fn history(&self) -> History {

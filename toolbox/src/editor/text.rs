@@ -1,124 +1,143 @@
-//! A file's text, and the way back to the same bytes.
+//! A file's text, and changes to it that leave all other bytes as they are. No encoding is ever guessed.
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use std::ops::Range;
 
-const BOM: char = '\u{feff}';
-/// In damaged UTF-8, a stray byte is held as the private character this far above it, so that it is written back.
-const STRAY_BYTES_FROM: u32 = 0x10FF00;
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
-pub struct Text {
+const UNREADABLE: char = char::REPLACEMENT_CHARACTER;
+/// No encoding of several bytes to a character has a byte below this in second place.
+const LEAST_TRAIL_BYTE: u8 = 0x30;
+const ADVICE: &str = "Give text_editor the argument \"encoding\", such as \"gbk\" or \"windows-1252\"";
+
+pub struct Text<'a> {
     /// With its own line ends, and no BOM.
     pub content: String,
+    bom: &'a [u8],
+    body: &'a [u8],
     encoding: &'static Encoding,
-    has_bom: bool,
-    is_damaged: bool,
+    /// Whether the caller or a BOM has said which encoding it is.
+    is_named: bool,
+    has_errors: bool,
 }
 
-impl Default for Text {
-    fn default() -> Self {
-        Self { content: String::new(), encoding: UTF_8, has_bom: false, is_damaged: false }
-    }
+/// `text` in the place of a range of the content.
+pub struct Splice {
+    pub range: Range<usize>,
+    pub text: String,
 }
 
-impl Text {
-    /// `None` for a binary file. What is not Unicode is read as Windows-1252, which keeps any bytes as they are.
-    pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let (marked, bom_bytes) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
-        let text = match marked.decode_without_bom_handling_and_without_replacement(&bytes[bom_bytes..]) {
-            Some(content) => Self {
-                content: content.into_owned(),
-                encoding: marked,
-                has_bom: bom_bytes > 0,
-                is_damaged: false,
-            },
-            None if marked != UTF_8 => return None,
-            None if is_mostly_utf8(bytes) => Self {
-                content: with_strays(&bytes[bom_bytes..])?,
-                encoding: UTF_8,
-                has_bom: bom_bytes > 0,
-                is_damaged: true,
-            },
-            None => {
-                let content = WINDOWS_1252.decode_without_bom_handling(bytes).0.into_owned();
-                Self { content, encoding: WINDOWS_1252, has_bom: false, is_damaged: false }
-            }
-        };
-        let controls = text.content.bytes().filter(|byte| matches!(byte, 1..=6 | 14..=26 | 28..=31)).count();
-        let is_noise = text.encoding == WINDOWS_1252 && controls * 50 > bytes.len();
-        (!text.content.contains('\0') && !is_noise).then_some(text)
+pub fn encoding_named(label: &str) -> Result<&'static Encoding, String> {
+    Encoding::for_label_no_replacement(label.replace("latin-1", "latin1").as_bytes()).ok_or_else(|| {
+        format!("the argument \"encoding\" is a name such as \"utf-8\", \"gbk\", \"shift_jis\" or \"windows-1252\", not {label:.40?}")
+    })
+}
+
+impl<'a> Text<'a> {
+    /// `None` for a binary file. A BOM decides the encoding, then `named`, and else it is UTF-8.
+    pub fn decode(bytes: &'a [u8], named: Option<&'static Encoding>) -> Option<Self> {
+        let (content, encoding, has_errors) = named.unwrap_or(UTF_8).decode(bytes);
+        let (bom, body) = bytes.split_at(Encoding::for_bom(bytes).map_or(0, |(_, length)| length));
+        let is_named = named.is_some() || !bom.is_empty();
+        let text = Self { content: content.into_owned(), bom, body, encoding, is_named, has_errors };
+        (!text.content.contains('\0')).then_some(text)
     }
 
-    /// `content` as this file would hold it.
-    pub fn encode(&self, content: &str) -> Result<Vec<u8>, String> {
-        let whole = if self.has_bom {
-            format!("{BOM}{}", content.trim_start_matches(BOM))
-        } else {
-            content.to_owned()
-        };
-        if whole.contains('\0') {
+    pub fn replaced_whole(&self, text: String) -> Splice {
+        Splice { range: 0..self.content.len(), text }
+    }
+
+    /// The file's bytes after the change, or why they cannot be made rightly.
+    pub fn bytes_after(&self, splice: &Splice) -> Result<Vec<u8>, String> {
+        let Splice { range, text } = splice;
+        if text.contains('\0') {
             return Err("a NUL would make it a binary file".into());
         }
-        if self.encoding == UTF_16LE || self.encoding == UTF_16BE {
-            let bytes = if self.encoding == UTF_16LE { u16::to_le_bytes } else { u16::to_be_bytes };
-            return Ok(whole.encode_utf16().flat_map(bytes).collect());
+        let text =
+            if range.start == 0 && !self.bom.is_empty() { text.trim_start_matches('\u{feff}') } else { text };
+        if self.has_errors {
+            return self.splice_bytes(range, text);
         }
-        if self.is_damaged {
-            let bytes = |character: char| {
-                stray_byte(character).map_or_else(|| character.to_string().into_bytes(), |byte| vec![byte])
-            };
-            return Ok(whole.chars().flat_map(bytes).collect());
+        let name = self.encoding.name();
+        if self.encode(&self.content).as_deref() != Some(self.body) {
+            return Err(format!("written as {name}, bytes outside the change would differ. Use the shell"));
         }
-        match self.encoding.encode(&whole) {
-            (bytes, _, false) => Ok(bytes.into_owned()),
-            _ => Err("it is not Unicode, and its encoding (read as Windows-1252) lacks a character of the new text; convert it with iconv".into()),
+        match self.encode(&[&self.content[..range.start], text, &self.content[range.end..]].concat()) {
+            Some(body) => Ok([self.bom, &body].concat()),
+            None => Err(format!("its \"encoding\", {name}, lacks a character of the new text")),
         }
     }
 
-    pub fn remark(&self) -> &'static str {
-        match self.encoding == WINDOWS_1252 {
-            true => "[This file is not Unicode, and is read and written as Windows-1252.]\n",
-            false if self.is_damaged => {
-                "[This file has bytes that are not UTF-8. They are shown as odd characters, and kept.]\n"
+    /// Around bytes that cannot be read, only ASCII is sure to mean the same, unless the file is known to be UTF-8.
+    fn splice_bytes(&self, range: &Range<usize>, text: &str) -> Result<Vec<u8>, String> {
+        let refusal = |what: &str| format!("it is not valid {}, and {what}. {ADVICE}", self.encoding.name());
+        if self.encoding != UTF_8 || text.contains(UNREADABLE) || !(self.is_named || text.is_ascii()) {
+            return Err(refusal("this change could garble it"));
+        }
+        let [start, end] = [range.start, range.end].map(|offset| self.byte_offset(offset));
+        let may_split_a_character = |at: usize| {
+            at > 0
+                && !self.body[at - 1].is_ascii()
+                && self.body.get(at).is_some_and(|&next| next >= LEAST_TRAIL_BYTE)
+        };
+        if !self.is_named && (may_split_a_character(start) || may_split_a_character(end)) {
+            return Err(refusal("this change could begin or end within a character"));
+        }
+        Ok([self.bom, &self.body[..start], text.as_bytes(), &self.body[end..]].concat())
+    }
+
+    /// Where an offset in the content is in the bytes. Each run of bad UTF-8 stands as one character there.
+    fn byte_offset(&self, mut offset: usize) -> usize {
+        let mut passed = 0;
+        for chunk in self.body.utf8_chunks() {
+            if offset <= chunk.valid().len() {
+                break;
             }
-            false => "",
+            offset -= chunk.valid().len() + UNREADABLE.len_utf8();
+            passed += chunk.valid().len() + chunk.invalid().len();
         }
+        passed + offset
+    }
+
+    /// `None` unless the bytes would be read as `content` again.
+    fn encode(&self, content: &str) -> Option<Vec<u8>> {
+        // encoding_rs reads UTF-16, but does not write it.
+        if self.encoding == UTF_16LE || self.encoding == UTF_16BE {
+            let to_bytes = if self.encoding == UTF_16LE { u16::to_le_bytes } else { u16::to_be_bytes };
+            return Some(content.encode_utf16().flat_map(to_bytes).collect());
+        }
+        let bytes = self.encoding.encode(content).0;
+        (self.encoding.decode_without_bom_handling(&bytes).0 == content).then(|| bytes.into_owned())
+    }
+
+    pub fn remark(&self) -> String {
+        if !self.has_errors {
+            return String::new();
+        }
+        let name = self.encoding.name();
+        format!(
+            "[This file is not valid {name}. What cannot be read is shown as {UNREADABLE}, and kept. {ADVICE}.]\n"
+        )
     }
 }
 
-fn is_mostly_utf8(bytes: &[u8]) -> bool {
-    let sound = bytes
-        .utf8_chunks()
-        .flat_map(|chunk| chunk.valid().chars())
-        .filter(|character| !character.is_ascii())
-        .count();
-    bytes.starts_with(BOM.to_string().as_bytes())
-        || sound >= bytes.utf8_chunks().filter(|chunk| !chunk.invalid().is_empty()).count()
-}
-
-/// `None` if the file has those private characters itself.
-fn with_strays(bytes: &[u8]) -> Option<String> {
-    let mut content = String::new();
-    for chunk in bytes.utf8_chunks() {
-        content += Some(chunk.valid())
-            .filter(|text| text.chars().all(|character| stray_byte(character).is_none()))?;
-        content.extend(
-            chunk.invalid().iter().filter_map(|&byte| char::from_u32(STRAY_BYTES_FROM + u32::from(byte))),
-        );
+impl Splice {
+    pub fn applied_to(&self, content: &str) -> String {
+        [&content[..self.range.start], &self.text, &content[self.range.end..]].concat()
     }
-    Some(content)
-}
-
-fn stray_byte(character: char) -> Option<u8> {
-    u32::from(character).checked_sub(STRAY_BYTES_FROM)?.try_into().ok()
 }
 
 #[cfg(test)]
 proptest::proptest! {
     #[test]
-    fn whatever_is_read_as_text_is_written_back_the_same(start in "(\u{feff})?[aé日]{0,6}", rest in proptest::collection::vec(32_u8.., 0..6)) {
-        let bytes = [start.as_bytes(), &rest].concat();
-        if let Some(text) = Text::decode(&bytes).filter(|text| !text.content.starts_with(BOM)) {
-            proptest::prop_assert_eq!(text.encode(&text.content), Ok(bytes));
-        }
+    fn a_change_to_ascii_keeps_every_byte_around_it(
+        bom in "(\u{feff})?",
+        before in proptest::collection::vec(0x7E_u8..0xFE, 0..9),
+        after in proptest::collection::vec(0x7E_u8.., 0..9),
+    ) {
+        let file = |word: &str| [bom.as_bytes(), &before, b" ", word.as_bytes(), &after].concat();
+        let bytes = file("old");
+        let text = Text::decode(&bytes, None).unwrap();
+        let start = text.content.find(" old").unwrap() + 1;
+        proptest::prop_assert_eq!(text.bytes_after(&Splice { range: start..start + 3, text: "newer".into() }), Ok(file("newer")));
     }
 }

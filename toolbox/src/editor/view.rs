@@ -9,10 +9,11 @@ const LINE_CHARACTERS: usize = 2000;
 const FOLDER_DEPTH: usize = 2;
 const MOST_ENTRIES: usize = 1000;
 
-pub fn lines(text: &Text, range: Option<&[i64]>) -> Result<String, String> {
+/// Also says whether that is the whole file.
+pub fn lines(text: &Text<'_>, range: Option<&[i64]>) -> Result<(String, bool), String> {
     let count = text.content.lines().count();
     let (first, last) = match range {
-        _ if count == 0 => return Ok("[The file is empty.]".into()),
+        _ if count == 0 => return Ok(("[The file is empty.]".into(), true)),
         None | Some([]) => (1, count),
         Some(&[first, last]) if (1..=count as i64).contains(&first) && (last == -1 || last >= first) => {
             (first as usize, usize::try_from(last).unwrap_or(count).min(count))
@@ -23,15 +24,15 @@ pub fn lines(text: &Text, range: Option<&[i64]>) -> Result<String, String> {
             ));
         }
     };
-    let mut shown = text.remark().to_owned();
+    let mut shown = text.remark();
     for (line, number) in text.content.lines().skip(first - 1).zip(first..=last) {
         if shown.len() > MAX_BYTES {
-            return Ok(shown
-                + &format!("[... The file has {count} lines. Go on with view_range [{number}, {last}].]"));
+            shown += &format!("[... The file has {count} lines. Go on with view_range [{number}, {last}].]");
+            return Ok((shown, false));
         }
         shown += &numbered(number, line);
     }
-    Ok(shown)
+    Ok((shown, (first, last) == (1, count)))
 }
 
 pub fn numbered(number: usize, line: &str) -> String {
