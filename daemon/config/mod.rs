@@ -95,6 +95,8 @@ pub fn load(home: &Home) -> Result<Config, String> {
         more.retain(|warning| !warnings.contains(warning));
         warnings.extend(more);
     }
+    rules::check_servers(settings.allow.iter().chain(&settings.deny), &settings)
+        .map_err(|why| format!("{}: {why}", home.file("config.json").display()))?;
     settings.withheld = clients.values().map(|client| client.secret.clone()).collect();
     warnings.extend(creds::add_keys(home, &mut settings)?);
     Ok(Config { settings, clients, warnings })

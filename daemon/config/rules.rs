@@ -45,12 +45,28 @@ pub(super) fn read(entry: &Node<'_>, settings: &mut Settings) -> Result<(), Stri
     Ok(())
 }
 
+/// Names are compared as they are, so a rule that has a server's name in other letters would never match.
+pub(super) fn check_servers<'a>(
+    rules: impl IntoIterator<Item = &'a Rule>,
+    settings: &Settings,
+) -> Result<(), String> {
+    for rule in rules {
+        let Some((named, _)) = rule.tool().split_once('/') else { continue };
+        let meant = settings.mcp_servers.keys().find(|server| server.eq_ignore_ascii_case(named));
+        if let Some(meant) = meant.filter(|_| !settings.mcp_servers.contains_key(named)) {
+            return Err(format!("the rule \"{rule}\" could never match, since that server is named {meant}"));
+        }
+    }
+    Ok(())
+}
+
 /// Returns the rules as they then are.
 pub fn change(home: &Home, change: &RuleChange) -> anyhow::Result<Rules> {
     let [allow, deny, remove] =
         [&change.allow, &change.deny, &change.remove].map(|texts| parsed(texts).map_err(exit::usage));
     let (allow, deny, remove, edit) = (allow?, deny?, remove?, Edit::begin(home)?);
     let settings = super::load(home).map_err(exit::usage)?.settings;
+    check_servers(allow.iter().chain(&deny), &settings).map_err(exit::usage)?;
     if let Some(absent) =
         remove.iter().find(|rule| !settings.allow.contains(rule) && !settings.deny.contains(rule))
     {

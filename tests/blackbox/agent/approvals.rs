@@ -237,12 +237,12 @@ async fn run_asks_on_a_terminal_and_exits_3_with_none() {
         read_until(&mut screen, &format!("command: {command}")).await;
         keys.write_all(typed.as_bytes()).await.unwrap();
     }
-    world.model.next().await.shell("echo well again");
+    world.model.next().await.shell("echo well done");
     let request = world.model.next().await;
-    assert_has(&request.results()[1..].join(""), &["keep it", "well done", "well again"]);
+    assert_has(&request.results()[1..].join(""), &["keep it", "well done\n[exit code 0]well done"]);
     request.answer("finished");
     read_until(&mut screen, "finished").await;
-    assert_has(&world.ok(&["rules"]).await, &["allow  shell(echo well)"]);
+    assert_has(&world.ok(&["rules"]).await, &["allow  shell(exactly: echo well done)"]);
 }
 
 #[tokio::test]

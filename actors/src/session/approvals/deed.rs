@@ -1,5 +1,7 @@
 //! A call, as far as an approval is concerned.
 
+use std::rc::Rc;
+
 use serde_json::{Value, json};
 
 use super::script::Script;
@@ -19,7 +21,7 @@ pub struct Deed {
     /// It runs in the kernel or the toolbox, and so in the session's sandbox if there is one.
     pub is_sessions_own: bool,
     /// A shell's command.
-    pub script: Option<Script>,
+    pub script: Option<Rc<Script>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -74,17 +76,23 @@ impl Deed {
         matches!(self.nature, Nature::Harmless | Nature::Views | Nature::Reads)
     }
 
+    /// An argument of the toolbox's that a verdict depends on and that is no string. A tool could read it another way.
+    pub fn unreadable_argument(&self) -> Option<&'static str> {
+        let is_unreadable = |name: &&str| !matches!(self.arguments[name], Value::String(_) | Value::Null);
+        ["action", "command", "path"].into_iter().find(is_unreadable).filter(|_| self.is_sessions_own)
+    }
+
     pub fn path(&self) -> &str {
         text_at(&self.arguments, "path")
     }
 
-    fn of_toolbox(tool: &str, arguments: Value) -> Self {
+    pub(super) fn of_toolbox(tool: &str, arguments: Value) -> Self {
         let (action, command) = (text_at(&arguments, "action"), text_at(&arguments, "command"));
-        let script = (tool == "shell" && ["", "run"].contains(&action)).then(|| Script::of(command));
+        let script = (tool == "shell" && ["", "run"].contains(&action)).then(|| Script::cached(command));
         let nature = match tool {
             "workflow" => Nature::Harmless,
             "shell" if ["list", "read"].contains(&action) => Nature::Harmless,
-            "shell" if script.as_ref().is_some_and(Script::only_reads) => Nature::Reads,
+            "shell" if script.as_ref().is_some_and(|script| script.only_reads()) => Nature::Reads,
             "text_editor" if command != "view" => Nature::Edits,
             "code_analysis" if action == "rename" => Nature::Edits,
             "text_editor" | "code_analysis" | "image_processor" => Nature::Views,

@@ -2,8 +2,11 @@
 
 mod deed;
 mod place;
+mod rule_text;
 mod rules;
 mod script;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -147,6 +150,9 @@ impl Open {
 
     fn judge(&self, deed: &Deed, place: Option<Place>) -> Verdict {
         let (mode, (allow, deny)) = (self.approval(), self.rules());
+        if let Some(name) = deed.unreadable_argument() {
+            return Verdict::Refuse(format!("the argument \"{name}\" must be a string"));
+        }
         if let Some(rule) = rules::denying(deny, deed) {
             return Verdict::Refuse(format!(
                 "the user's rule {rule:?} denies it. Do not try another way to the same end"

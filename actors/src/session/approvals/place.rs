@@ -5,7 +5,10 @@ use std::path::{Component, Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 /// An edit in one of these could have code run later, or change what the model is told.
-const SENSITIVE: [&str; 6] = [".git", ".mcp.json", ".venv", ".relume", ".claude", ".agents"];
+const SENSITIVE: [&str; 7] = [".git", ".mcp.json", ".venv", ".relume", ".claude", ".agents", ".codex"];
+/// What this agent or another is told at each turn.
+const INSTRUCTIONS: [&str; 5] =
+    ["AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -24,8 +27,19 @@ impl Place {
             return Self::Elsewhere;
         };
         let is_hidden = hidden.iter().any(|own| real.starts_with(own) && !workspace.starts_with(own));
+        let has_sensitive_name = |path: &Path| {
+            path.iter()
+                .any(|name| SENSITIVE.iter().chain(&INSTRUCTIONS).any(|own| name.eq_ignore_ascii_case(own)))
+        };
+        // An instruction file is often a link to a file of another name.
+        let is_linked_as_instructions = || {
+            let folders = real.ancestors().skip(1).take_while(|folder| folder.starts_with(workspace));
+            let mut links = folders.flat_map(|folder| INSTRUCTIONS.map(|name| folder.join(name)));
+            links.any(|link| link.canonicalize().is_ok_and(|target| target == real))
+        };
+        let as_given = Path::new(given).strip_prefix(workspace).unwrap_or(given.as_ref());
         let is_sensitive =
-            |rest: &Path| rest.iter().any(|name| SENSITIVE.iter().any(|own| name.eq_ignore_ascii_case(own)));
+            |rest| has_sensitive_name(rest) || has_sensitive_name(as_given) || is_linked_as_instructions();
         match real.strip_prefix(workspace) {
             _ if readable.iter().any(|own| real.starts_with(own)) => Self::ReadOnly,
             Ok(rest) if !is_hidden && is_sensitive(rest) => Self::ReadOnly,

@@ -1,9 +1,19 @@
 //! The simple commands in a line of bash. Whatever is not understood makes it not plain, and so no rule allows it.
 
-use tree_sitter::{Node, Parser};
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
+use std::rc::Rc;
+
+use tree_sitter::{Node, ParseOptions, Parser, Tree};
 
 const MAX_PARSED_BYTES: usize = 64 << 10;
+/// A parse holds up every client, so it is bounded, and by work and not by time so that a verdict is always the same.
+/// The parser reports after each hundred of its steps. A pipeline costs it the square of its length.
+const MOST_PARSER_REPORTS: usize = 100;
+const MOST_PIPES: usize = 200;
 const MOST_SHELLS_WITHIN: usize = 3;
+const CACHED_SCRIPTS: usize = 8;
 /// Nodes that run nothing and write nothing by themselves.
 const PLAIN: [&str; 19] = [
     "program",
@@ -65,6 +75,8 @@ pub struct Script {
     pub is_plain: bool,
     /// All its words, if the grammar cannot be trusted with it.
     unparsed: Option<Part>,
+    /// The words that it gives to a shell or a wrapper, each read as a script.
+    within: Vec<Script>,
 }
 
 /// A command's words. One that the shell would expand is `None`.
@@ -72,25 +84,42 @@ pub struct Part(pub Vec<Option<String>>);
 
 impl Script {
     pub fn of(source: &str) -> Self {
-        let mut parser = Parser::new();
-        let is_ready = source.len() <= MAX_PARSED_BYTES
-            && parser.set_language(&tree_sitter_bash::LANGUAGE.into()).is_ok();
-        let tree = is_ready.then(|| parser.parse(source, None)).flatten();
+        Self::with_levels(source, MOST_SHELLS_WITHIN, &mut { MOST_PARSER_REPORTS })
+    }
+
+    /// A held call is judged again after each change to its session, and is parsed only the first time.
+    pub fn cached(source: &str) -> Rc<Self> {
+        thread_local!(static RECENT: RefCell<VecDeque<(blake3::Hash, Rc<Script>)>> = RefCell::default());
+        let hash = blake3::hash(source.as_bytes());
+        RECENT.with_borrow_mut(|recent| {
+            if let Some((_, script)) = recent.iter().find(|(own, _)| *own == hash) {
+                return script.clone();
+            }
+            let script = Rc::new(Self::of(source));
+            recent.push_front((hash, script.clone()));
+            recent.truncate(CACHED_SCRIPTS);
+            script
+        })
+    }
+
+    fn with_levels(source: &str, levels: usize, reports_left: &mut usize) -> Self {
+        let tree = parse(source, reports_left);
         // The grammar and bash disagree on where a word ends beside these.
         let is_odd = |one: char| (one.is_control() || one.is_whitespace()) && !" \t\n".contains(one);
         let is_clear = !source.contains(is_odd)
             && !source.contains("\\\n")
             && !source.contains("\\ ")
             && !source.contains('`');
-        let mut script = Self { parts: Vec::new(), is_plain: is_clear, unparsed: None };
+        let mut script = Self { parts: Vec::new(), is_plain: is_clear, unparsed: None, within: Vec::new() };
         let mut nodes: Vec<_> = tree.iter().map(|tree| tree.root_node()).collect();
-        let mut is_misread = nodes.iter().all(|root| root.has_error() || joins_lines(*root, source));
+        let mut is_misread = nodes.iter().all(Node::has_error);
         let mut has_fed_text = false;
         while let Some(node) = nodes.pop() {
             script.is_plain &= is_plain(node, source);
             script.parts.extend((node.kind() == "command").then(|| Part::of(node, source)));
             // In `touch 2>log x`, the grammar takes x for a second target.
             is_misread |= node.children_by_field_name("destination", &mut node.walk()).count() > 1;
+            is_misread |= joins_lines(node, source);
             has_fed_text |= node.kind().starts_with("here");
             nodes.extend(node.named_children(&mut node.walk()).collect::<Vec<_>>().into_iter().rev());
         }
@@ -99,6 +128,10 @@ impl Script {
                 .split(|one: char| one.is_whitespace() || ";&|()`'\"\\".contains(one))
                 .filter(|word| !word.is_empty() && !word.contains(['<', '>']));
             script.unparsed = Some(Part(words.map(|word| Some(word.into())).collect()));
+        }
+        for part in script.parts.iter().filter(|part| levels > 0 && part.is_wrapper()) {
+            let inner = part.0.iter().skip(1).flatten().filter(|word| word.contains(' '));
+            script.within.extend(inner.map(|word| Self::with_levels(word, levels - 1, reports_left)));
         }
         script.is_plain &= script.unparsed.is_none() && !script.parts.is_empty();
         script
@@ -110,24 +143,31 @@ impl Script {
 
     /// Whether a command that starts with `words` is anywhere in it, also behind `sudo` or in `bash -c`.
     pub fn may_run(&self, words: &[String]) -> bool {
-        self.may_run_within(words, MOST_SHELLS_WITHIN)
+        self.has_command(&|part, start| part.runs_at(start, words))
     }
 
-    fn may_run_within(&self, words: &[String], levels: usize) -> bool {
-        let is_wrapped = |part: &Part| {
-            let inner = || part.0.iter().skip(1).flatten().filter(|word| word.contains(' '));
-            (1..part.0.len()).any(|start| part.runs_at(start, words))
-                || (levels > 0 && inner().any(|word| Self::of(word).may_run_within(words, levels - 1)))
-        };
-        let runs = |part: &Part| part.runs_at(0, words) || (part.is_wrapper() && is_wrapped(part));
-        self.parts.iter().any(runs)
-            || self.unparsed.iter().any(|all| (0..all.0.len()).any(|start| all.runs_at(start, words)))
+    /// The same for a command that has no more than those words. In what was not parsed, its end is not known.
+    pub fn may_run_exactly(&self, words: &[String]) -> bool {
+        let ends_there = |part: &Part, start| part.0.len() == start + words.len() || self.unparsed.is_some();
+        self.has_command(&|part, start| part.runs_at(start, words) && ends_there(part, start))
+    }
+
+    /// Asks `is_meant` of each word at which a command could start.
+    fn has_command(&self, is_meant: &dyn Fn(&Part, usize) -> bool) -> bool {
+        let anywhere = |part: &Part| (0..part.0.len()).any(|start| is_meant(part, start));
+        self.parts.iter().any(|part| if part.is_wrapper() { anywhere(part) } else { is_meant(part, 0) })
+            || self.unparsed.iter().any(anywhere)
+            || self.within.iter().any(|script| script.has_command(is_meant))
     }
 }
 
 impl Part {
     pub fn starts_with(&self, words: &[String]) -> bool {
         words.len() <= self.0.len() && words.iter().zip(&self.0).all(|(word, own)| own.as_ref() == Some(word))
+    }
+
+    pub fn is_exactly(&self, words: &[String]) -> bool {
+        words.len() == self.0.len() && self.starts_with(words)
     }
 
     pub fn is_wrapper(&self) -> bool {
@@ -186,11 +226,39 @@ impl Part {
     }
 }
 
-/// The grammar at times reads the next line as more arguments, where bash runs it.
-fn joins_lines(root: Node<'_>, source: &str) -> bool {
-    let ends = source.match_indices('\n').filter(|(at, _)| !source[..*at].ends_with('\\'));
-    ends.filter_map(|(at, _)| root.descendant_for_byte_range(at, at + 1))
-        .any(|node| WITHIN_A_LINE.contains(&node.kind()))
+/// `None` past the limits. Scripts within a script share its `reports_left`.
+fn parse(source: &str, reports_left: &mut usize) -> Option<Tree> {
+    *reports_left = reports_left.checked_sub(1)?;
+    if source.len() > MAX_PARSED_BYTES || source.matches('|').count() > MOST_PIPES {
+        return None;
+    }
+    let mut parser = Parser::new();
+    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
+    let mut go_on = |_: &_| {
+        *reports_left = reports_left.saturating_sub(1);
+        if *reports_left > 0 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    };
+    let mut read = |offset: usize, _| source.as_bytes().get(offset..).unwrap_or_default();
+    parser.parse_with_options(&mut read, None, Some(ParseOptions::new().progress_callback(&mut go_on)))
+}
+
+/// The grammar at times reads the next line as more arguments, where bash runs it. Then a line end lies in a node
+/// that should be within one line, and in none of that node's children.
+fn joins_lines(node: Node<'_>, source: &str) -> bool {
+    if !WITHIN_A_LINE.contains(&node.kind()) {
+        return false;
+    }
+    let has_line_end = |start: usize, end: usize| {
+        source[start..end].match_indices('\n').any(|(at, _)| !source[..start + at].ends_with('\\'))
+    };
+    let mut start = node.start_byte();
+    for child in node.children(&mut node.walk()) {
+        if has_line_end(start, child.start_byte().max(start)) {
+            return true;
+        }
+        start = child.end_byte();
+    }
+    has_line_end(start, node.end_byte().max(start))
 }
 
 fn file_name(program: &str) -> &str {
