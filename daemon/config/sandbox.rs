@@ -19,7 +19,7 @@ const BOX_KEYS: &[&str] = &[
     "pidsLimit",
     "readOnlyRootfs",
 ];
-const ACCESS_KEYS: &[&str] = &["network", "write", "read", "hide", "env"];
+const ACCESS_KEYS: &[&str] = &["network", "write", "read", "hide", "env", "unixSockets"];
 const MOST_ENTRIES: usize = 100;
 
 /// An unknown key is an error here: a misspelt limit would leave the box wider than was meant.
@@ -34,7 +34,7 @@ pub fn read_box(entry: &Node<'_>) -> Result<McpBox, String> {
         let known = BOX_KEYS.iter().find(|known| known.eq_ignore_ascii_case(&key.replace('_', "")));
         match known.copied().unwrap_or(key) {
             "image" => own.image = Some(read_image(&value)?),
-            "network" => own.network = Some(read_network(&value)?),
+            "network" => own.network = Some(read_switch(&value)?),
             "hostPath" => own.host_path = Some(read_path(&value)?),
             "hostPathMode" => own.is_host_path_writable = Some(value.choice(&[("ro", false), ("rw", true)])?),
             "env" => own.env = read_variables(&value)?,
@@ -62,18 +62,19 @@ pub fn read_access(entry: &Node<'_>) -> Result<SandboxAccess, String> {
             "write" | "read" | "hide" if list()?.iter().any(|path| path.contains('*')) => {
                 return Err(value.complaint("must name each path, with no *"));
             }
-            "network" => access.network = read_network(&value)?,
+            "network" => access.network = read_switch(&value)?,
             "write" => access.write = list()?,
             "read" => access.read = list()?,
             "hide" => access.hide = list()?,
             "env" => access.env = list()?,
+            "unixSockets" => access.unix_sockets = read_switch(&value)?,
             _ => return Err(value.unknown(key, ACCESS_KEYS)),
         }
     }
     Ok(access)
 }
 
-fn read_network(value: &Node<'_>) -> Result<bool, String> {
+fn read_switch(value: &Node<'_>) -> Result<bool, String> {
     value.flag().or_else(|_| value.choice(&[("on", true), ("off", false)]))
 }
 

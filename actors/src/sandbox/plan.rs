@@ -26,8 +26,23 @@ pub struct Plan {
 
 #[derive(Serialize, Deserialize)]
 pub enum Purpose {
-    Session { layout: Layout, workspace: PathBuf, network: bool, toolbox: Option<PathBuf> },
+    Session {
+        layout: Layout,
+        workspace: PathBuf,
+        network: bool,
+        toolbox: Option<PathBuf>,
+        sockets: Option<SocketPolicy>,
+    },
     Server(ServerPlan),
+}
+
+/// Which Unix sockets a session's box may reach, beside those in folders that it can write.
+#[derive(Serialize, Deserialize)]
+pub struct SocketPolicy {
+    /// Paths that the user has named.
+    pub named: Vec<PathBuf>,
+    /// Abstract sockets belong to a network namespace, so with one of its own they are all the box's.
+    pub allows_abstract: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -2,13 +2,13 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::os::unix::fs::{DirBuilderExt, FileTypeExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use super::backend::Backend;
 use super::credentials::{resolved, suggests_credential};
-use super::layout::{Cover, Mount};
-use super::plan::{Plan, Purpose};
+use super::layout::Mount;
+use super::plan::{Plan, Purpose, SocketPolicy};
 use super::{Confinement, OWN_FOLDER, Sight, TEMP};
 use crate::Environment;
 use crate::home::Owner;
@@ -17,7 +17,6 @@ use crate::services::Services;
 
 /// Finds the interpreter from inside, and becomes the kernel or the toolbox.
 const ENTER: &str = include_str!("enter.sh");
-const MOST_SOCKETS: usize = 200;
 /// A variable, the folder in the home that it stands for, and whether what is there is worth more than writing
 /// while there is no network.
 const CACHES: [(&str, &str, bool); 9] = [
@@ -87,9 +86,10 @@ impl<'a> SessionBox<'a> {
         } else {
             "They have no network, and the two have a loopback each."
         };
+        let sockets = if self.terms.has_unix_sockets() { "" } else { "Unix sockets elsewhere are refused. " };
         format!(
             "Sandbox: `python` runs in one box, and `shell` and `text_editor` in another. They can write only {} and a \
-             private {TEMP}, and not git's hooks or config. {network} Credentials, relume's own files and other \
+             private {TEMP}, and not git's hooks or config. {network} {sockets}Credentials, relume's own files and other \
              processes are hidden. Do not try to get around this. If the task needs more, say so: the user can \
              allow it with \"sandboxAccess\" in config.json.\n",
             writable.join(", ")
@@ -112,9 +112,10 @@ impl<'a> SessionBox<'a> {
         }
         layout.show(&home.0.join("skills"));
         self.sight.writable.iter().for_each(|folder| layout.guard_git(folder));
-        for socket in listening_sockets().filter(|socket| !self.sight.is_named(socket)).take(MOST_SOCKETS) {
-            layout.cover(Cover::Hide, &socket);
-        }
+        let sockets = (!self.terms.has_unix_sockets()).then(|| SocketPolicy {
+            named: self.sight.readable().collect(),
+            allows_abstract: !self.terms.network,
+        });
         let is_passed =
             |name: &str| !suggests_credential(name) || self.terms.env.iter().any(|own| own == name);
         inner.environment.retain(|(name, _)| name.to_str().is_some_and(is_passed));
@@ -134,6 +135,7 @@ impl<'a> SessionBox<'a> {
             workspace: self.workspace.into(),
             network: self.terms.network,
             toolbox,
+            sockets,
         };
         Plan { backend: self.backend.clone(), purpose }.around(inner, self.services, &self.environment)
     }
@@ -152,18 +154,4 @@ impl<'a> SessionBox<'a> {
                 .then(|| (name.into(), Path::new(TEMP).join(".home").join(folder).into()))
         })
     }
-}
-
-/// A read-only mount does not keep a box from connecting to a socket on it.
-fn listening_sockets() -> impl Iterator<Item = PathBuf> {
-    let table = fs::read("/proc/net/unix").unwrap_or_default();
-    let table = String::from_utf8_lossy(&table);
-    let paths = table.lines().filter_map(|line| Some(PathBuf::from(&line[line.find(" /")? + 1..])));
-    let real = paths
-        .collect::<std::collections::BTreeSet<_>>()
-        .into_iter()
-        .filter_map(|path| path.canonicalize().ok());
-    real.filter(|path| {
-        !path.starts_with("/run") && path.metadata().is_ok_and(|found| found.file_type().is_socket())
-    })
 }

@@ -90,16 +90,12 @@ impl Sight {
         layout
     }
 
-    fn readable(&self) -> impl Iterator<Item = PathBuf> {
+    pub(super) fn readable(&self) -> impl Iterator<Item = PathBuf> {
         let named = self.terms.read.iter().map(|path| absolute(path, &self.workspace, &self.private));
         let outside = named.filter(|path| !self.writable.iter().any(|own| path.starts_with(own)));
         outside
             .filter_map(|path| path.canonicalize().ok())
             .filter(|path| !self.private.own_homes.contains(path))
-    }
-
-    pub(super) fn is_named(&self, path: &Path) -> bool {
-        self.writable.iter().cloned().chain(self.readable()).any(|own| path.starts_with(own))
     }
 }
 

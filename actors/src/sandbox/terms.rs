@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::Secret;
 
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(300);
+/// A stored type can gain no field, so a [`Confinement`] has this among its variables. No variable has a `=` in its name.
+const UNIX_SOCKETS: &str = "unixSockets=on";
 
 /// Whether a session's kernel and toolbox are confined.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +38,8 @@ pub struct SandboxAccess {
     pub hide: Vec<String>,
     /// Variables that it gets, though their names suggest a credential.
     pub env: Vec<String>,
+    /// Whether it may reach every Unix socket that it can see. This removes its seccomp filter.
+    pub unix_sockets: bool,
 }
 
 /// An MCP server's box. What it leaves open comes from [`Settings::mcp_box`](crate::Settings::mcp_box).
@@ -114,7 +118,9 @@ impl Sandbox {
         access: &SandboxAccess,
         workspace: impl AsRef<std::path::Path>,
     ) -> Option<Confinement> {
-        let SandboxAccess { network, write, read, hide, env } = access.clone();
+        let SandboxAccess { network, write, read, hide, mut env, unix_sockets } = access.clone();
+        env.retain(|name| name != UNIX_SOCKETS);
+        env.extend(unix_sockets.then(|| UNIX_SOCKETS.to_owned()));
         (self == Self::Workspace).then(|| Confinement {
             network,
             write,
@@ -123,6 +129,12 @@ impl Sandbox {
             env,
             has_repository: workspace.as_ref().join(".git").exists(),
         })
+    }
+}
+
+impl Confinement {
+    pub fn has_unix_sockets(&self) -> bool {
+        self.env.iter().any(|name| name == UNIX_SOCKETS)
     }
 }
 

@@ -89,3 +89,18 @@ async fn an_engine_that_is_away_is_tried_again() {
     world.write("CONTAINERS_CONF", &sound);
     assert_eq!(world.server_when("mcp", "ready").await["box"]["in_force"], true);
 }
+
+#[tokio::test]
+#[ignore = "needs Podman and root"]
+async fn credentials_within_a_containers_folder_are_hidden() {
+    let mut world = with_image().await;
+    world.write(".config/gh/hosts.yml", "secret");
+    world.write(".config/tool/settings", "plain");
+    let source = world.write(".config/server.py", &fs::read_to_string(script("probe.py")).unwrap());
+    let sandbox = json!({"image": IMAGE, "hostPath": "~/.config", "hostPathMode": "rw"});
+    world.add_server("probe", json!({"command": "python3", "args": [source], "box": sandbox}));
+    world.begin().await;
+    let read = "__import__('glob').glob('/workspace/*/*')";
+    let found = world.inside("probe", read).await;
+    assert!(found.contains("tool/settings") && !found.contains("hosts.yml"), "{found}");
+}

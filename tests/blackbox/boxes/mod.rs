@@ -5,6 +5,8 @@ mod installing;
 mod refusals;
 mod servers;
 mod sessions;
+#[cfg(target_os = "linux")]
+mod sockets;
 
 use std::path::{Path, PathBuf};
 

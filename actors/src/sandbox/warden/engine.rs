@@ -117,7 +117,7 @@ impl<'a> Engine<'a> {
         );
         command.args(pids.map(|limit| format!("--pids-limit={limit}")));
         for (at, mount) in &run.layout.0 {
-            command.args(option_for(at, mount)?);
+            command.args(option_for(at, mount, self.backend.kind)?);
         }
         for (name, value) in &run.errand.variables {
             match STEERING.iter().any(|start| name.starts_with(start)) {
@@ -169,11 +169,19 @@ pub fn examine(backend: &Backend, limits: Limits) -> Result<String, String> {
     Ok(if is_rootless { "0:0".into() } else { own })
 }
 
-fn option_for(at: &Path, mount: &Mount) -> Result<Option<String>, String> {
+fn option_for(at: &Path, mount: &Mount, engine: Kind) -> Result<Option<String>, String> {
     let (from, mode) = match mount {
         Mount::Covered(cover, from) if *cover == Cover::Forbid || !from.exists() => return Ok(None),
         Mount::Covered(Cover::Hide, from) if from.is_dir() => {
-            return Ok(Some(format!("--mount=type=tmpfs,destination={},tmpfs-mode=0", at.display())));
+            // Podman would fill the tmpfs with a copy of what it covers.
+            let empty = if engine == Kind::Podman { ",notmpcopyup" } else { "" };
+            if at.to_string_lossy().contains([',', '"']) {
+                return Err(format!(
+                    "a container cannot hide {}, whose name holds a comma or a quote",
+                    at.display()
+                ));
+            }
+            return Ok(Some(format!("--mount=type=tmpfs,destination={},tmpfs-mode=0{empty}", at.display())));
         }
         Mount::Covered(Cover::Hide, _) => ("/dev/null".as_ref(), "ro"),
         Mount::ReadOnly(from) | Mount::Covered(_, from) => (&**from, "ro"),

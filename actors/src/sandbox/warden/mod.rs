@@ -8,7 +8,11 @@ mod engine;
 mod guard;
 mod install;
 mod limits;
+#[cfg(target_os = "linux")]
+mod seccomp;
 mod server;
+#[cfg(target_os = "linux")]
+mod sockets;
 mod stage;
 mod toolchain;
 
@@ -73,7 +77,11 @@ fn run(words: Vec<String>) -> Result<i32, String> {
     let run_folder = PathBuf::from(std::env::var_os(MARK_VARIABLE).ok_or("a warden needs a keeper")?);
     let status = match purpose {
         Purpose::Server(plan) => server::serve(&backend, &plan, errand, &run_folder)?,
-        Purpose::Session { layout, workspace, network, toolbox } => {
+        Purpose::Session { layout, workspace, network, toolbox, sockets } => {
+            #[cfg(target_os = "linux")]
+            if let Some(policy) = sockets {
+                sockets::confine(policy).map_err(|error| format!("the sandbox cannot be made: {error}"))?;
+            }
             let run = Run {
                 layout: &layout,
                 errand: &errand,
