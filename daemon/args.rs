@@ -92,14 +92,7 @@ pub enum Command {
         new: Option<String>,
     },
     /// Take a session's conversation back to a history item. Nothing is deleted
-    Rewind {
-        id: String,
-        /// The last item to keep, or 0 for none [default: take back the last turn]
-        seq: Option<u64>,
-        /// Save the workspace's files, and restore them to that point
-        #[arg(long)]
-        files: bool,
-    },
+    Rewind(crate::commands::rewind::RewindArgs),
     /// Have the model replace a session's context with a summary
     Compact {
         id: String,

@@ -10,6 +10,7 @@ use crate::sandbox::remove_tree;
 
 /// The folders that hold one folder for each session.
 const PER_SESSION: [&str; 3] = ["output", "variables", "temp"];
+const BOXED: &str = "boxed.";
 
 pub struct Home(pub PathBuf);
 
@@ -41,6 +42,17 @@ impl Home {
     /// The toolbox keeps its undo history and the plan here too.
     pub fn output_folder(&self, owner: Owner<'_>) -> PathBuf {
         self.folder_of("output", owner)
+    }
+
+    /// Every such folder there is, each with its session.
+    pub fn output_folders(&self) -> Vec<(String, PathBuf)> {
+        let (all, mut folders) = (self.0.join("output"), Vec::new());
+        for session in names_in(&all) {
+            let own = all.join(&session);
+            let boxed = names_in(&own).filter(|name| name.starts_with(BOXED)).map(|name| own.join(name));
+            folders.extend(boxed.chain([own.clone()]).map(|folder| (session.clone(), folder)));
+        }
+        folders
     }
 
     /// A boxed session's /tmp.
@@ -104,7 +116,7 @@ impl Home {
     fn folder_of(&self, kind: &str, Owner { session, boxed_in }: Owner<'_>) -> PathBuf {
         let mut folder = self.0.join(kind).join(session);
         folder.extend(boxed_in.map(|workspace| {
-            format!("boxed.{:.8}", blake3::hash(workspace.as_os_str().as_encoded_bytes()).to_hex())
+            format!("{BOXED}{:.8}", blake3::hash(workspace.as_os_str().as_encoded_bytes()).to_hex())
         }));
         folder
     }

@@ -59,7 +59,7 @@ mod simulation;
 mod tool;
 mod tree;
 
-pub use checkpoints::{Diff, FileChange, FileStatus};
+pub use checkpoints::{Diff, FileAction, FileChange, FileStatus, PlannedFile};
 pub use environment::Environment;
 pub use error::{Error, ErrorKind};
 pub use gateway::view::{Invocation, Task};
@@ -78,7 +78,7 @@ pub use secret::Secret;
 pub use session::FailureCode;
 pub use session::approvals::{Approval, Decision, PendingApproval, Rule};
 pub use session::history::{HistoryItem, ImageInfo, ItemKind};
-pub use session::input::Input;
+pub use session::input::{Input, Rewind};
 pub use session::schedules::{Schedule, When};
 pub use session::view::{
     Configuration, ContextUse, ForkPoint, KernelInfo, KernelState, Page, SessionInfo, SessionState,
@@ -86,7 +86,7 @@ pub use session::view::{
 };
 pub use settings::{Provider, Settings};
 pub use tool::{Tool, ToolCall, ToolDefinition};
-pub use tree::{Catalog, Tree, TreeBuilder, Update, check_id};
+pub use tree::{Catalog, RewindPlan, Tree, TreeBuilder, Update, check_id};
 
 /// What relume's own clients need, and what may change with them.
 #[doc(hidden)]

@@ -9,7 +9,7 @@ use tokio::sync::{Semaphore, watch};
 use crate::cache::Cache;
 use crate::checkpoints::Checkpoints;
 use crate::downtime::Downtime;
-use crate::home::Home;
+use crate::home::{Home, Owner};
 use crate::kernel::Budget;
 use crate::live::Live;
 use crate::mcp::{Salt, TOOLBOX, Toolbox, resources_of};
@@ -119,6 +119,10 @@ impl Services {
         let checkpoints = Checkpoints {
             store: self.home.checkpoints_folder(workspace),
             workspace: workspace.into(),
+            session: (
+                session.into(),
+                self.home.output_folder(Owner { session, boxed_in: sandbox.map(|_| workspace) }),
+            ),
             hidden: hidden_paths(self, sandbox, session, workspace),
             most_bytes: self.settings_or_default().checkpoint_bytes,
         };

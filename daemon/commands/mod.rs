@@ -13,6 +13,7 @@ pub mod login;
 pub mod mcp;
 mod progress;
 pub mod questions;
+pub mod rewind;
 pub mod schedules;
 pub mod sessions;
 mod submission;

@@ -6,10 +6,10 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use relume_actors::{Input, Turn};
+use relume_actors::{Input, Rewind, RewindPlan, Turn};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -23,7 +23,7 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(interrupt))
         .routes(routes!(resume))
         .routes(routes!(compact))
-        .routes(routes!(rewind))
+        .routes(routes!(rewind, plan_rewind))
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
@@ -54,6 +54,12 @@ pub enum InputBody {
         seq: Option<u64>,
         #[serde(default)]
         files: bool,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        all_files: bool,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        force: bool,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        undo: bool,
     },
     Cell {
         code: String,
@@ -109,7 +115,12 @@ async fn submit(
         InputBody::Cell { code, timeout_ms } => Input::cell(code, timeout_ms.map(Duration::from_millis)),
         InputBody::Tool { name, arguments } => Input::tool(name, arguments),
         InputBody::Compact { focus } => Input::compact(focus),
-        InputBody::Rewind { seq, files } => Input::rewind(seq, files),
+        InputBody::Rewind { seq, files, all_files, force, undo } => {
+            let mut rewind = Rewind::default();
+            (rewind.seq, rewind.files, rewind.all_files, rewind.force, rewind.undo) =
+                (seq, files, all_files, force, undo);
+            rewind.into()
+        }
     };
     let is_new = app.tree.submit(session, &id, input.by(caller.name)).await?;
     Ok((if is_new { StatusCode::ACCEPTED } else { StatusCode::OK }, answer(app, session, id, wait).await?))
@@ -170,9 +181,44 @@ struct Rewinding {
     id: Option<String>,
     /// The last history item to keep, or 0 for none. By default the last turn is taken back.
     seq: Option<u64>,
-    /// Whether to save the workspace's files, and restore them to that point.
+    /// Also takes back what the session's own turns have done to the files since that point.
     #[serde(default)]
     files: bool,
+    /// Also restores every file to that point, whoever has changed it since.
+    #[serde(default)]
+    all_files: bool,
+    /// Takes a file back even if it was changed since in the same place. Without this, that fails the rewind.
+    #[serde(default)]
+    force: bool,
+    /// In place of `seq` and `files`: takes back the last rewind, with its files if it had any.
+    #[serde(default)]
+    undo: bool,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct PlanQuery {
+    /// These three are as in the body of a rewind.
+    seq: Option<u64>,
+    #[serde(default)]
+    all_files: bool,
+    #[serde(default)]
+    undo: bool,
+}
+
+/// What a rewind with files would do to each of them. It changes nothing.
+#[utoipa::path(
+    get, path = "/sessions/{id}/rewind", params(("id" = String, Path), PlanQuery),
+    responses((status = 200, body = RewindPlan), Problem),
+)]
+async fn plan_rewind(
+    State(app): State<App>,
+    Path(session): Path<String>,
+    Query(PlanQuery { seq, all_files, undo }): Query<PlanQuery>,
+) -> Result<Json<RewindPlan>, Problem> {
+    let mut rewind = Rewind::default();
+    (rewind.seq, rewind.files, rewind.all_files, rewind.undo) = (seq, true, all_files, undo);
+    Ok(Json(app.tree.rewind_plan(&session, rewind).await?))
 }
 
 /// Takes the conversation back, once the inputs before this have ended. By default it waits a minute for that.
@@ -185,11 +231,11 @@ async fn rewind(
     Extension(caller): Extension<Caller>,
     Path(session): Path<String>,
     Query(query): Query<WaitQuery>,
-    Body(Rewinding { id, seq, files }): Body<Rewinding>,
+    Body(Rewinding { id, seq, files, all_files, force, undo }): Body<Rewinding>,
 ) -> Result<(StatusCode, Json<InputAnswer>), Problem> {
     let wait = wait_of(query.wait.or(Some(60.0)))?;
-    let (_, answer) =
-        submit(&app, caller, (&session, given_or_new(id)?), InputBody::Rewind { seq, files }, wait).await?;
+    let body = InputBody::Rewind { seq, files, all_files, force, undo };
+    let (_, answer) = submit(&app, caller, (&session, given_or_new(id)?), body, wait).await?;
     Ok((if answer.turn.end_seq.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED }, answer))
 }
 

@@ -27,6 +27,7 @@ const OBSERVER: &[&str] = &[
     "GET /sessions/{id}/history",
     "GET /sessions/{id}/inputs/{input}",
     "GET /sessions/{id}/past",
+    "GET /sessions/{id}/rewind",
     "GET /sessions/{id}/schedules",
     "GET /sessions/{id}/status",
     "GET /sessions/{id}/subagents",

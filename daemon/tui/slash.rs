@@ -18,7 +18,7 @@ use crate::config::EFFORTS;
 use crate::server::{InputBody, ReloadState, Reloaded};
 use crate::terminal;
 
-const OWN: [(&str, &str); 18] = [
+const OWN: [(&str, &str); 19] = [
     ("/model", "choose this session's model"),
     ("/mode", "choose which calls need your consent"),
     ("/effort", "choose how hard the model reasons"),
@@ -26,6 +26,7 @@ const OWN: [(&str, &str); 18] = [
     ("/new", "start a new session here"),
     ("/diff", "show what the last turn changed"),
     ("/rewind", "go back to before a message"),
+    ("/unrewind", "undo the last rewind"),
     ("/fork", "go on in a copy of this session"),
     ("/compact", "summarise the context; words after it say what to keep"),
     ("/history", "show earlier history"),
@@ -126,6 +127,7 @@ impl Ui<'_> {
                 diff => self.print(|width| calls::diff(&diff, width)),
             },
             "rewind" => self.rewind().await?,
+            "unrewind" => self.undo_rewind().await?,
             "fork" => self.fork().await?,
             "compact" => self.send(
                 format!("/compact {arguments}").trim_end(),

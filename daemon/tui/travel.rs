@@ -1,7 +1,7 @@
 //! Going elsewhere: to another session, a fork, an earlier point, or earlier history.
 
 use jiff::Timestamp;
-use relume_actors::{HistoryItem, ItemKind, Page, SessionInfo, SessionState, Update};
+use relume_actors::{FileAction, HistoryItem, ItemKind, Page, RewindPlan, SessionInfo, SessionState, Update};
 use reqwest::Method;
 use serde_json::json;
 
@@ -12,6 +12,7 @@ use super::state::{Leaving, Ui};
 use super::text::Look;
 use super::transcript::Transcript;
 use super::view::{duration, name_of};
+use crate::commands::rewind;
 use crate::home::random_hex;
 use crate::server::InputBody;
 
@@ -92,14 +93,49 @@ impl Ui<'_> {
         };
         let choices = vec![
             Choice::on('c', "The conversation alone"),
-            Choice::on('f', "The files too, after saving the present ones"),
+            Choice::on('f', "This session's changes to the files too"),
+            Choice::on('w', "The whole workspace too, whoever changed it"),
         ];
         let Some(scope) = self.choose(Dialog::choose("What is to go back?", choices)).await else {
             return Ok(());
         };
         let (point, text) = &messages[index];
+        let (seq, files, all_files) = (Some(*point), scope == 1, scope == 2);
+        let mut force = false;
+        if files || all_files {
+            let plan = rewind::plan(self.client, &self.path, seq, all_files, false).await?;
+            let Some(is_forced) = self.confirm_files(&plan).await else { return Ok(()) };
+            force = is_forced;
+        }
         self.change(|state| state.composer.restore(text));
-        self.send("/rewind", InputBody::Rewind { seq: Some(*point), files: scope == 1 })
+        self.send("/rewind", InputBody::Rewind { seq, files, all_files, force, undo: false })
+    }
+
+    pub async fn undo_rewind(&self) -> anyhow::Result<()> {
+        let plan = rewind::plan(self.client, &self.path, None, false, true).await?;
+        let Some(force) = self.confirm_files(&plan).await else { return Ok(()) };
+        self.send(
+            "/unrewind",
+            InputBody::Rewind { seq: None, files: false, all_files: false, force, undo: true },
+        )
+    }
+
+    /// Lists the files and asks. Gives whether to force the rewind, or `None` if the user does not go on.
+    async fn confirm_files(&self, plan: &RewindPlan) -> Option<bool> {
+        if plan.items.is_empty() {
+            return Some(false);
+        }
+        rewind::lines_of(plan).iter().for_each(|line| self.say(Look::PLAIN, line));
+        let conflicts = plan.items.iter().filter(|file| file.action == FileAction::Conflict).count();
+        let stop = Choice::on('n', "No, change nothing");
+        let (question, choices, agreement) = if conflicts == 0 {
+            ("Change these files? /unrewind undoes it.".to_owned(), vec![Choice::on('y', "Yes"), stop], 0)
+        } else {
+            let question =
+                format!("{conflicts} of these files were changed since. Go on? /unrewind undoes it.");
+            (question, vec![stop, Choice::on('f', "Force it, and lose those changes")], 1)
+        };
+        (self.choose(Dialog::choose(&question, choices)).await? == agreement).then_some(conflicts > 0)
     }
 
     /// A scrollback only grows at its end, so they go there, between two rules.

@@ -3,7 +3,10 @@
 //! A checkpoint is the hash of its top folder's [`Listing`]. The journal holds only that hash.
 
 mod diff;
+pub mod edits;
+mod plan;
 mod restore;
+mod revert;
 mod scan;
 mod store;
 
@@ -16,7 +19,9 @@ use relume_journal::BlobId;
 use serde::{Deserialize, Serialize};
 
 pub use diff::{Diff, FileChange, FileStatus};
+pub use plan::{FileAction, PlannedFile};
 pub use restore::Restored;
+pub use revert::{Reverted, TurnFiles};
 
 use self::store::Store;
 
@@ -26,6 +31,8 @@ const MAX_FILE_BYTES: u64 = 8 << 20;
 pub struct Checkpoints {
     pub store: PathBuf,
     pub workspace: PathBuf,
+    /// The session that asks, and its folder of output.
+    pub session: (String, PathBuf),
     /// Neither copied nor restored.
     pub hidden: Vec<PathBuf>,
     /// Of all the files in one checkpoint.

@@ -64,10 +64,12 @@ pub fn take(checkpoints: &Checkpoints, store: &mut Store) -> io::Result<BlobId> 
     }
     let (root, mut memo) = scan(Some(store)).inspect_err(|_| _ = fs::remove_file(&memo_file))?;
     store.commit(root)?;
+    store.adopt_edits(&checkpoints.session.1, &checkpoints.session.0)?;
     memo.bytes_since_collection = known.bytes_since_collection + store.added_bytes;
     if memo.bytes_since_collection > most_bytes {
         fs::remove_file(&memo_file).ok();
         store.collect_garbage(2 * most_bytes)?;
+        store.forget_old_edits(most_bytes / 2)?;
         memo.bytes_since_collection = 0;
     }
     if memo != known {

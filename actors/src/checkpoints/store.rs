@@ -16,7 +16,7 @@ use crate::sandbox::remove_tree;
 /// Past this many new objects, one sync of the file system is quicker than one of each.
 const MOST_SINGLE_SYNCS: usize = 32;
 /// The least that a file takes on disk.
-const BLOCK_BYTES: u64 = 4096;
+pub const BLOCK_BYTES: u64 = 4096;
 
 pub struct Store {
     pub folder: PathBuf,
@@ -53,8 +53,13 @@ impl Store {
         Ok(id)
     }
 
+    pub fn put_listing(&mut self, listing: &Listing) -> io::Result<BlobId> {
+        self.put(&relume_journal::encode(listing).map_err(io::Error::other)?)
+    }
+
     pub fn get(&self, id: BlobId) -> io::Result<Vec<u8>> {
-        let packed = fs::read(self.path("objects", id)).map_err(|error| match error.kind() {
+        let kind = if self.incoming.contains(&id) { "incoming" } else { "objects" };
+        let packed = fs::read(self.path(kind, id)).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => gone(),
             _ => error,
         })?;

@@ -79,6 +79,7 @@ impl Open {
             | Event::ChildGone { .. } => self.apply_to_agents(event, stamp.seq),
             Event::Inherited => self.inheritance = None,
             Event::Rewound { text, recalled, .. } => self.rewound(recalled, &text),
+            Event::CheckpointWanted { side } => self.checkpoint_wanted(side),
             Event::Checkpointed { .. } => _ = self.checkpoints_due.pop_front(),
             Event::FilesSaved { files } => self.change_turn(|turn| turn.saved_files = Some(files)),
             Event::TermsSet(terms) => self.terms = terms,

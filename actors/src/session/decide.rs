@@ -1,6 +1,7 @@
 //! Which events a command causes.
 
 use super::approvals::Consent;
+use super::checkpoints::Side;
 use super::event::Extras;
 use super::servers::Choice;
 use super::tools::Action;
@@ -9,6 +10,7 @@ use crate::kernel::CellResult;
 use crate::{Error, ErrorKind};
 
 const MAX_QUEUED_INPUTS: usize = 256;
+const MAX_QUEUED_BYTES: usize = 8 << 20;
 
 pub fn decide(session: &Session, command: Command, now_ms: u64) -> Result<Vec<Event>, Error> {
     match (session, command) {
@@ -166,7 +168,13 @@ impl Open {
             }
             Command::Delete => Some(self.delete()),
             Command::Prepared { turn, terms, context, loss } => preparing(turn).map(|turn| {
-                self.take_terms(terms).into_iter().chain(self.begin(turn, context, loss)).collect()
+                let is_checkpointed = terms.has_checkpoints && turn.needs_no_model();
+                let checkpoint = is_checkpointed.then_some(Event::CheckpointWanted { side: Side::Before });
+                self.take_terms(terms)
+                    .into_iter()
+                    .chain(checkpoint)
+                    .chain(self.begin(turn, context, loss))
+                    .collect()
             }),
             Command::CannotPrepare { turn, reason } => preparing(turn).map(|turn| {
                 turn.opening().into_iter().chain(turn.fail(FailureCode::Configuration, reason)).collect()
@@ -175,7 +183,11 @@ impl Open {
             Command::Replied { request, reply } => {
                 requesting(request).map(|(turn, _)| match self.compaction.under_way {
                     Some(cut) => self.after_summary(turn, cut, reply),
-                    None => turn.replied(reply),
+                    None => {
+                        let checkpoint =
+                            self.last_checkpoint().filter(|_| turn.has_results && reply.calls.is_empty());
+                        turn.replied(reply).into_iter().chain(checkpoint).collect()
+                    }
                 })
             }
             Command::RequestFailed { request, failures, failure, max_retries } => requesting(request)
@@ -185,7 +197,13 @@ impl Open {
                 .filter(|running| matches!(running.action, Ok(Action::Host { started: false, .. })))
                 .map(|_| vec![Event::HostCallStarted { call }]),
             Command::CallFinished { call, result } => {
-                running(call).map(|running| vec![running.finished(result)])
+                running(call).zip(self.turn.as_ref()).map(|(running, turn)| {
+                    let is_last = turn.needs_no_model() || turn.interrupted_call.is_some();
+                    [running.finished(result)]
+                        .into_iter()
+                        .chain(self.last_checkpoint().filter(|_| is_last))
+                        .collect()
+                })
             }
             Command::Hold { reason } => {
                 let is_lone_cell =
@@ -216,6 +234,14 @@ impl Open {
             None if forgot_at != self.inputs.forgot_at => {
                 Err(Error::new(ErrorKind::Stale, "the input may be in the archive"))
             }
+            None if self.queue.iter().map(|queued| queued.input.bytes()).sum::<usize>() + input.bytes()
+                > MAX_QUEUED_BYTES =>
+            {
+                let problem = format!(
+                    "the queued inputs may have {MAX_QUEUED_BYTES} bytes in all; wait for some to run"
+                );
+                Err(Error::new(ErrorKind::Busy, problem))
+            }
             None if self.queue.len() >= MAX_QUEUED_INPUTS => Err(Error::new(
                 ErrorKind::Busy,
                 format!("{MAX_QUEUED_INPUTS} inputs are queued, which is the limit"),
@@ -242,6 +268,8 @@ impl Open {
         match turn.call() {
             Some(_) if turn.interrupted_call.is_some() => Vec::new(),
             Some(call) => vec![Event::InterruptRequested { call: call.seq }],
+            // It is over but for that.
+            None if self.awaits_last_checkpoint(turn) => Vec::new(),
             // A restore is not left half done.
             None if turn.saved_files.is_some() && turn.paused.is_none() => Vec::new(),
             None if turn.step == Step::Preparing => {

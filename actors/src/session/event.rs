@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::agents::{Birth, Ceiling, Standing};
 use super::approvals::Place;
-use super::branches::{Fork, Recalled};
+use super::branches::{Fork, Recalled, Scope};
 use super::checkpoints::Side;
 use super::compaction::Cut;
 use super::servers::{Choice, Offer};
@@ -265,6 +265,10 @@ pub enum Event {
         from: String,
         text: String,
     },
+    /// The checkpoint beside a message's first request needs no such event.
+    CheckpointWanted {
+        side: Side,
+    },
 }
 
 /// What was added to a message as it was submitted.
@@ -314,10 +318,17 @@ pub enum Input {
     Compact {
         focus: Option<String>,
     },
+    /// With `files`, it restores the whole checkpoint of that point.
     Rewind {
         asked: Option<u64>,
         to: u64,
         files: bool,
+    },
+    /// It also takes back what the session's own turns did to the files.
+    RewindOwn {
+        asked: Option<u64>,
+        to: u64,
+        force: bool,
     },
 }
 
@@ -330,7 +341,17 @@ impl Extras {
 impl Input {
     /// A cell or a call that the user typed, or a rewind.
     pub fn needs_no_model(&self) -> bool {
-        matches!(self, Self::Cell { .. } | Self::Tool { .. } | Self::Rewind { .. })
+        matches!(self, Self::Cell { .. } | Self::Tool { .. }) || self.rewind().is_some()
+    }
+
+    /// For a rewind: the point, and which files go back.
+    pub fn rewind(&self) -> Option<(u64, Scope)> {
+        match *self {
+            Self::Rewind { to, files: false, .. } => Some((to, Scope::Conversation)),
+            Self::Rewind { to, files: true, .. } => Some((to, Scope::AllFiles)),
+            Self::RewindOwn { to, force, .. } => Some((to, Scope::OwnFiles { force })),
+            _ => None,
+        }
     }
 
     pub fn joins_a_turn(&self) -> bool {
@@ -345,8 +366,17 @@ impl Input {
             | Self::Tick { text, .. } => text,
             Self::Cell { code: text, .. } | Self::Tool { arguments: text, .. } => text,
             Self::Compact { focus } => focus.as_deref().unwrap_or_default(),
-            Self::Rewind { .. } => "",
+            Self::Rewind { .. } | Self::RewindOwn { .. } => "",
         }
+    }
+
+    /// The size of its text, with what was added to that.
+    pub fn bytes(&self) -> usize {
+        let added = match self {
+            Self::Message { extras, .. } | Self::Tick { extras, .. } => extras.expansion.as_deref(),
+            _ => None,
+        };
+        self.text().len() + added.map_or(0, str::len)
     }
 
     /// Of what the sender gave, and not of what was found for it, which may have changed when it is sent again.
@@ -360,7 +390,8 @@ impl Input {
             Self::Tool { name, .. } => format!("tool {name:?}"),
             Self::Notice { .. } | Self::Mail { .. } | Self::Tick { .. } => "notice".into(),
             Self::Compact { .. } => "compact".into(),
-            Self::Rewind { asked, files, .. } => {
+            Self::Rewind { asked, .. } | Self::RewindOwn { asked, .. } => {
+                let files = !matches!(self, Self::Rewind { files: false, .. });
                 format!("rewind {} {files}", asked.map_or("last".into(), |seq| seq.to_string()))
             }
         };

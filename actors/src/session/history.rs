@@ -247,6 +247,7 @@ pub(crate) fn item_of(event: Event, stamp: Stamp, offset: u64) -> Option<History
         | Event::ToolGranted { .. }
         | Event::Forked(_)
         | Event::Inherited
+        | Event::CheckpointWanted { .. }
         | Event::Checkpointed { .. }
         | Event::Scheduled { .. }
         | Event::Ticked { .. }

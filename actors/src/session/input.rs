@@ -20,6 +20,52 @@ pub struct Input {
     pub(crate) command: Option<(String, String)>,
     pub(crate) images: Vec<Vec<u8>>,
     pub(crate) client: Option<String>,
+    /// What was asked for, if it is a rewind. `stored` is made from this as it is submitted.
+    pub(crate) rewind: Option<Rewind>,
+}
+
+/// How far a session is to go back. Nothing is deleted, and files are saved first, so a rewind can be undone.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Rewind {
+    /// The last history item to keep, or 0 for none. By default the last turn is taken back.
+    pub seq: Option<u64>,
+    /// Also takes back what the session's own turns have done to the files since then. Others' changes stay.
+    pub files: bool,
+    /// Also restores every file to that point, whoever has changed it since.
+    pub all_files: bool,
+    /// Takes a file back even if it was changed since in the same place. Without this, that fails the rewind.
+    pub force: bool,
+    /// In place of `seq` and `files`: takes back the last rewind, with its files if it had any.
+    pub undo: bool,
+}
+
+impl Rewind {
+    pub(crate) fn check(self) -> Result<(), Error> {
+        let problem = if self.undo && (self.seq.is_some() || self.all_files) {
+            "an undo goes to just before the last rewind, and takes no item and no all_files"
+        } else if self.force && !(self.files || self.all_files || self.undo) {
+            "force is for a rewind with files"
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Invalid, problem))
+    }
+
+    /// Its stored form, once the point is known and whether files go back.
+    pub(crate) fn stored(self, to: u64, files: bool) -> event::Input {
+        if files && !self.all_files {
+            event::Input::RewindOwn { asked: self.seq, to, force: self.force }
+        } else {
+            event::Input::Rewind { asked: self.seq, to, files: self.all_files }
+        }
+    }
+}
+
+impl From<Rewind> for Input {
+    fn from(rewind: Rewind) -> Self {
+        Self { rewind: Some(rewind), ..Self::of(rewind.stored(rewind.seq.unwrap_or_default(), rewind.files)) }
+    }
 }
 
 impl Input {
@@ -59,9 +105,9 @@ impl Input {
     }
 
     /// Takes the conversation back to the history item `seq`, or with none to before the last turn. Nothing is
-    /// deleted. With `files`, the workspace's files are saved, and then restored to that point.
+    /// deleted. With `files`, so are the session's own changes to the files. [`Rewind`] has more ways.
     pub fn rewind(seq: Option<u64>, files: bool) -> Self {
-        Self::of(event::Input::Rewind { asked: seq, to: seq.unwrap_or_default(), files })
+        Rewind { seq, files, ..Rewind::default() }.into()
     }
 
     /// Adds a PNG, JPEG, GIF or WebP image to a message.
@@ -78,10 +124,11 @@ impl Input {
     }
 
     fn of(stored: event::Input) -> Self {
-        Self { stored, command: None, images: Vec::new(), client: None }
+        Self { stored, command: None, images: Vec::new(), client: None, rewind: None }
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
+        self.rewind.map_or(Ok(()), Rewind::check)?;
         let (bytes, is_message) =
             (self.stored.text().len(), matches!(self.stored, event::Input::Message { .. }));
         let too_large = |problem| Err(Error::new(ErrorKind::TooLarge, problem));

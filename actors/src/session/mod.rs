@@ -146,6 +146,7 @@ struct Turn {
     step: Step,
     usage: Usage,
     spent: Spent,
+    /// Since its last checkpoint was asked for.
     has_results: bool,
     /// For a rewind: the files as they were before it.
     saved_files: Option<BlobId>,
@@ -326,9 +327,8 @@ impl Turn {
             return (!pause.is_held).then_some(Work::AwaitSettings { turn: self.seq });
         }
         match self.step {
-            Step::Preparing if matches!(self.first.input, Input::Rewind { .. }) => (!open
-                .has_checkpoint_due())
-            .then_some(Work::Rewind { turn: self.seq, is_saved: self.saved_files.is_some() }),
+            Step::Preparing if self.first.input.rewind().is_some() => (!open.has_checkpoint_due())
+                .then_some(Work::Rewind { turn: self.seq, is_saved: self.saved_files.is_some() }),
             Step::Preparing => Some(Work::Prepare {
                 turn: self.seq,
                 chosen_seq: open.servers.chosen_seq.max(open.agents.bound_seq()),

@@ -11,10 +11,11 @@ use super::terms::{Findings, Terms};
 use super::{Command, Input, Open, Session, Turn, prompt, tools};
 use crate::guidance::Guidance;
 use crate::model::Context;
-use crate::runtime::{Reporter, Stamp, blocking};
+use crate::runtime::{Reporter, Stamp, blocking, descriptors};
 use crate::sandbox::SessionBox;
 use crate::{Effort, Error, ErrorKind, Sandbox, Settings, kernel};
 
+#[derive(Clone)]
 pub struct Preparation {
     turn: u64,
     needs_no_model: bool,
@@ -74,7 +75,7 @@ impl SessionRunner {
         reporter: Reporter<Session>,
     ) -> Result<(), Error> {
         let turn = preparation.turn;
-        let command = match self.command_for(preparation).await {
+        let command = match descriptors::retrying(|| self.command_for(preparation.clone())).await {
             Ok(command) => command,
             Err(Obstacle::Fails(error)) => Command::CannotPrepare { turn, reason: error.to_string() },
             Err(Obstacle::Pauses(error)) => Command::Pause { turn, reason: error.to_string() },

@@ -8,7 +8,7 @@ use super::approvals::Place;
 use super::event::Extras;
 use super::preparation::Preparation;
 use super::tools::Action;
-use super::{Command, Input, Open, Session, Step, Ties, Work};
+use super::{Command, Open, Session, Step, Ties, Work};
 use crate::guidance::Guidance;
 use crate::home::Owner;
 use crate::kernel::{self, CellResult, Kernel};
@@ -92,11 +92,9 @@ impl Runner for SessionRunner {
                     reporter.report(Command::Tick { schedule, since, next_ms, extras }).await.map(drop)
                 })
             }
-            (Work::Rewind { .. }, Some(turn)) => match turn.first.input {
-                Input::Rewind { to, files, .. } => {
-                    runner.rewind(open, (turn.seq, to, files), turn.saved_files, reporter)
-                }
-                _ => Box::pin(async { Ok(()) }),
+            (Work::Rewind { .. }, Some(turn)) => match turn.first.input.rewind() {
+                Some((to, scope)) => runner.rewind(open, (turn.seq, to, scope), turn.saved_files, reporter),
+                None => Box::pin(async { Ok(()) }),
             },
             (Work::LoadSkill { call }, Some(turn)) => {
                 let guidance = Guidance::of(

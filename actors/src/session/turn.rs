@@ -42,7 +42,11 @@ impl Open {
             Input::Compact { .. } => {
                 return events.into_iter().chain([self.compact_on_request(turn)]).collect();
             }
-            Input::Notice { .. } | Input::Mail { .. } | Input::Tick { .. } | Input::Rewind { .. } => None,
+            Input::Notice { .. }
+            | Input::Mail { .. }
+            | Input::Tick { .. }
+            | Input::Rewind { .. }
+            | Input::RewindOwn { .. } => None,
         };
         events.extend(call.map(|call| Event::ToolCalled {
             call,
@@ -84,6 +88,7 @@ impl Open {
         match &turn.step {
             Step::Preparing | Step::Requesting { .. } => Vec::new(),
             Step::Calling(_) => turn.settle_call().into_iter().collect(),
+            Step::Thinking | Step::Answered { .. } if self.awaits_last_checkpoint(turn) => Vec::new(),
             Step::Thinking if interrupted => turn.end_interrupted(None),
             Step::Thinking if turn.paused.is_some() => Vec::new(),
             Step::Thinking if self.compaction.under_way.is_some() => {
@@ -147,7 +152,11 @@ impl Queued {
 
             Input::Notice { .. } => Some(Event::ToolboxSaid { input, text }),
             Input::Mail { from, .. } => Some(Event::MailRead { input, from: from.clone(), text }),
-            Input::Cell { .. } | Input::Tool { .. } | Input::Compact { .. } | Input::Rewind { .. } => None,
+            Input::Cell { .. }
+            | Input::Tool { .. }
+            | Input::Compact { .. }
+            | Input::Rewind { .. }
+            | Input::RewindOwn { .. } => None,
         }
     }
 }

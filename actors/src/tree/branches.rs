@@ -1,10 +1,29 @@
-//! The tree's calls that look back along a session: forks and diffs.
+//! The tree's calls that look back along a session: forks, diffs and what a rewind would do.
+
+use serde::{Deserialize, Serialize};
 
 use super::{Tree, no_session, summary};
+use crate::checkpoints::Checkpoints;
 use crate::runtime::blocking;
-use crate::session::branches::{Fork, Marks};
-use crate::session::{Command, Session};
-use crate::{Diff, Error, ErrorKind};
+use crate::sandbox::Confinement;
+use crate::session::branches::{Fork, Marks, Scope, Target, Timeline};
+use crate::session::{self, Command, Session};
+use crate::{Diff, Error, ErrorKind, FileAction, PlannedFile, Rewind};
+
+const MOST_PLANNED_FILES: usize = 5000;
+
+/// What a rewind would do.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct RewindPlan {
+    /// The point in the history that it would go back to.
+    pub to: u64,
+    /// In order of path.
+    pub items: Vec<PlannedFile>,
+    /// Whether files are left out, for their number. Conflicts then come first.
+    pub is_cut: bool,
+}
 
 impl Tree {
     /// Makes the session `id` as a fork of `source` at its history item `seq`, or at its last. No event is copied. It
@@ -25,14 +44,7 @@ impl Tree {
     /// What the turn with the history item `seq` did to the workspace's files, or with none what the last turn did.
     /// For one that is running, what it has done so far.
     pub async fn diff(&self, id: &str, seq: Option<u64>) -> Result<Diff, Error> {
-        let settled = |session: &Session| match session.open() {
-            Some(open) => (!open.has_checkpoint_due())
-                .then(|| Some((open.workspace().to_owned(), open.servers.sandbox.clone()))),
-            None => Some(None),
-        };
-        let (place, journal) = self.until(id, settled).await?;
-        let ((workspace, sandbox), timeline) =
-            (place.ok_or_else(|| no_session(id))?, summary(&journal, id).await?.timeline(&journal, id));
+        let (workspace, sandbox, timeline) = self.once_checkpointed(id).await?;
         let turn = blocking(move || {
             timeline
                 .check_point(seq.unwrap_or(0))
@@ -56,6 +68,49 @@ impl Tree {
             .map_err(|why| Error::new(ErrorKind::NotFound, format!("that turn has no diff: {why}")))
     }
 
+    /// What `rewind` would do to the files if it ran now. It changes nothing.
+    pub async fn rewind_plan(&self, id: &str, rewind: Rewind) -> Result<RewindPlan, Error> {
+        rewind.check()?;
+        let (workspace, sandbox, timeline) = self.once_checkpointed(id).await?;
+        let (to, scope) =
+            resolve(rewind, timeline.clone()).await?.rewind().unwrap_or((0, Scope::Conversation));
+        if scope == Scope::Conversation {
+            return Ok(RewindPlan { to, ..RewindPlan::default() });
+        }
+        let services = self.0.services.clone();
+        let plan = move |checkpoints: Checkpoints| {
+            let refusal =
+                |why| Error::new(ErrorKind::NotFound, format!("the files cannot be rewound: {why}"));
+            let present = checkpoints
+                .take()
+                .map_err(|why| refusal(format!("the present files cannot be saved: {why}")))?;
+            let target = Target::find(&timeline, &services.home, (to, scope), present)?;
+            let wanted = target.and_then(|target| target.files(&checkpoints, present));
+            wanted.and_then(|wanted| checkpoints.plan(present, &wanted)).map_err(refusal)
+        };
+        let mut items =
+            self.0.services.with_checkpoints((id, workspace.as_ref(), sandbox.as_ref()), plan).await??;
+        let is_cut = items.len() > MOST_PLANNED_FILES;
+        if is_cut {
+            // No conflict may be among those that are left out.
+            items.sort_by_key(|file| file.action != FileAction::Conflict);
+            items.truncate(MOST_PLANNED_FILES);
+        }
+        Ok(RewindPlan { to, items, is_cut })
+    }
+
+    /// The session's workspace, sandbox and timeline, once the checkpoints that are due have been taken.
+    async fn once_checkpointed(&self, id: &str) -> Result<(String, Option<Confinement>, Timeline), Error> {
+        let settled = |session: &Session| match session.open() {
+            Some(open) => (!open.has_checkpoint_due())
+                .then(|| Some((open.workspace().to_owned(), open.servers.sandbox.clone()))),
+            None => Some(None),
+        };
+        let (place, journal) = self.until(id, settled).await?;
+        let (workspace, sandbox) = place.ok_or_else(|| no_session(id))?;
+        Ok((workspace, sandbox, summary(&journal, id).await?.timeline(&journal, id)))
+    }
+
     async fn fork_of(&self, source: &str, seq: Option<u64>) -> Result<Fork, Error> {
         let (workspace, choices) =
             self.read(source, |open| (open.workspace().to_owned(), open.choices_for_fork())).await?;
@@ -74,4 +129,15 @@ impl Tree {
         })
         .await?
     }
+}
+
+/// Finds the point that `rewind` means.
+pub(super) async fn resolve(rewind: Rewind, timeline: Timeline) -> Result<session::Input, Error> {
+    let find = move || match rewind.seq {
+        _ if rewind.undo => Marks::of(&timeline)?.before_last_rewind(),
+        Some(seq) => timeline.check_point(seq).map(|()| (seq, rewind.files)),
+        None => Ok((Marks::of(&timeline)?.before_last_turn()?, rewind.files)),
+    };
+    let (to, files) = blocking(find).await??;
+    Ok(rewind.stored(to, files))
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 use relume_journal::Journal;
 use serde_json::{Map, Value, json};
 
+use super::branches::resolve;
 use super::{Tree, check_id, durably, summary};
 use crate::guidance::{Guidance, words_of};
 use crate::model::text_at;
 use crate::runtime::{blocking, stream_of};
-use crate::session::branches::Marks;
 use crate::session::extras::stored;
 use crate::session::submission::{archived_input, submit};
 use crate::session::terms::Terms;
@@ -104,39 +104,29 @@ impl Tree {
 
     /// Adds what an input refers to, as that is now.
     async fn complete(&self, session: &str, input: &mut Input, journal: &Journal) -> Result<(), Error> {
-        match &mut input.stored {
-            session::Input::Rewind { asked, to, .. } => {
-                let (timeline, asked) = (summary(journal, session).await?.timeline(journal, session), *asked);
-                let point = move || {
-                    asked.map_or_else(
-                        || Marks::of(&timeline)?.before_last_turn(),
-                        |seq| timeline.check_point(seq).map(|()| seq),
-                    )
-                };
-                *to = blocking(point).await??;
+        if let Some(rewind) = input.rewind {
+            input.stored =
+                resolve(rewind, summary(journal, session).await?.timeline(journal, session)).await?;
+        }
+        if let session::Input::Message { text, extras, .. } = &mut input.stored {
+            if !input.images.is_empty() {
+                summary(journal, session).await?;
+                extras.images = stored(std::mem::take(&mut input.images), journal).await?;
             }
-            session::Input::Message { text, extras, .. } => {
-                if !input.images.is_empty() {
-                    summary(journal, session).await?;
-                    extras.images = stored(std::mem::take(&mut input.images), journal).await?;
-                }
-                if let Some((id, arguments)) = input.command.clone() {
-                    let (guidance, asked) = (self.guidance(session).await?, (id.clone(), arguments.clone()));
-                    match blocking(move || guidance.commands().expand(&asked.0, &asked.1)).await? {
-                        Some(text) => {
-                            extras.expansion = Some(text.map_err(|why| Error::new(ErrorKind::Invalid, why))?)
-                        }
-                        None => {
-                            extras.prompt =
-                                Some(self.prompt_call(session, &id, &arguments).await?.to_string())
-                        }
+            if let Some((id, arguments)) = input.command.clone() {
+                let (guidance, asked) = (self.guidance(session).await?, (id.clone(), arguments.clone()));
+                match blocking(move || guidance.commands().expand(&asked.0, &asked.1)).await? {
+                    Some(text) => {
+                        extras.expansion = Some(text.map_err(|why| Error::new(ErrorKind::Invalid, why))?)
+                    }
+                    None => {
+                        extras.prompt = Some(self.prompt_call(session, &id, &arguments).await?.to_string())
                     }
                 }
-                if text.contains('@') {
-                    extras.add_mentions(text, self.guidance(session).await?, journal).await?;
-                }
             }
-            _ => {}
+            if text.contains('@') {
+                extras.add_mentions(text, self.guidance(session).await?, journal).await?;
+            }
         }
         Ok(())
     }

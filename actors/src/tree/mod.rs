@@ -23,6 +23,7 @@ use ractor::ActorRef;
 use relume_journal::Journal;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
+pub use branches::RewindPlan;
 pub use builder::TreeBuilder;
 pub use root::INDEXERS;
 pub use servers::Catalog;

@@ -42,7 +42,7 @@ async fn every_turn_has_a_diff_and_a_rewind_restores_the_files_after_saving_them
         trial.ok(&["rewind", "s", "--files"]).await;
         assert_eq!(listing(trial).await, second);
         trial.may_crash().await;
-        assert_has(&trial.cli(&["rewind", "s", "--files"]).await.stderr, &["present files are saved", "files are restored"]);
+        assert_has(&trial.cli(&["rewind", "s", "--all-files"]).await.stderr, &["present files are saved", "files are restored"]);
         assert_eq!(listing(trial).await, first);
 
         let saved = trial.history().await.into_iter().rfind(|item| text(&item["text"]).contains("are saved")).unwrap()["seq"].to_string();
@@ -63,7 +63,7 @@ async fn a_restore_that_a_kill_cuts_short_is_finished() {
     let input = world.submit(json!({"kind": "rewind", "files": true})).await;
     until(async || world.file("0/0") == "0").await;
     world.crash().await;
-    assert_has(text(&world.turn(&input).await["output"]), &["files are restored", "changed)."]);
+    assert_has(text(&world.turn(&input).await["output"]), &["files are restored", "changed). They are"]);
     assert_eq!(listing(&world).await, first);
     assert_eq!(world.dump().await.iter().filter(|event| event["type"] == "files_saved").count(), 1);
 }

@@ -3,7 +3,9 @@ mod branches;
 mod checkpoints;
 mod compaction;
 mod control;
+mod guards;
 mod guidance;
+mod rewinding;
 mod schedules;
 mod subagents;
 

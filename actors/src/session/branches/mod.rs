@@ -1,16 +1,18 @@
 //! Forks and rewinds. Each is one small event that points into a [`Timeline`], and the fold reads what it points at.
 
+mod files;
 mod marks;
 mod runner;
 mod timeline;
 
 use serde::{Deserialize, Serialize};
 
+pub use files::{Scope, Target};
 pub use marks::Marks;
 pub use timeline::{Moment, Part, Timeline};
 
 use super::terms::Choices;
-use super::{Event, Input, Open, Outcome, Step, Turn};
+use super::{Event, Open, Outcome, Step, Turn};
 use crate::model::Item;
 
 /// A conversation as it was at some point.
@@ -67,7 +69,7 @@ impl Open {
     }
 
     pub fn rewinding_to(&self) -> Option<u64> {
-        if let Input::Rewind { to, .. } = self.turn.as_ref()?.first.input { Some(to) } else { None }
+        self.turn.as_ref()?.first.input.rewind().map(|(to, _)| to)
     }
 
     pub fn is_inheriting(&self) -> bool {

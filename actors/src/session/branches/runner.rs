@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use relume_journal::BlobId;
 
-use super::{Inheritance, Marks, Timeline};
+use super::{Inheritance, Scope, Target, Timeline};
 use crate::Error;
-use crate::checkpoints::{Checkpoints, Restored};
+use crate::checkpoints::{Checkpoints, FileAction, PlannedFile, Restored};
 use crate::home::Owner;
 use crate::kernel::{self, Kernel};
 use crate::runtime::{Reporter, Task, blocking, unless_passing};
@@ -18,7 +18,7 @@ use crate::session::checkpoints::Due;
 use crate::session::runner::SessionRunner;
 use crate::session::{Command, Open, Session};
 
-const MOST_PATHS_NAMED: usize = 10;
+const MOST_PATHS_NAMED: usize = 20;
 
 /// A session's workspace, as its tasks need it.
 struct Files {
@@ -55,7 +55,7 @@ impl SessionRunner {
     pub(in crate::session) fn rewind(
         self,
         open: &Open,
-        (turn, to, restores): (u64, u64, bool),
+        (turn, to, scope): (u64, u64, Scope),
         saved: Option<BlobId>,
         reporter: Reporter<Session>,
     ) -> Task {
@@ -67,7 +67,7 @@ impl SessionRunner {
                 turn,
                 reason: format!("nothing is rewound, since {reason}"),
             };
-            let command = match restore(&files, &timeline, restores.then_some(to), saved).await? {
+            let command = match restore(&files, &timeline, (to, scope), saved).await? {
                 Ok(Restoring::Saved(files)) => Command::FilesSaved { turn, files },
                 Ok(Restoring::Done(files)) => Command::Rewound {
                     turn,
@@ -142,38 +142,77 @@ enum Restoring {
     Done(Option<(BlobId, String)>),
 }
 
-/// Saves the present files, or if that is journaled, restores those at `to`.
+/// Saves the present files, or if that is journaled, takes them back. The plan is made both times from the same
+/// checkpoints, so a conflict is found before anything is journaled, and a restart finishes the same restore.
 async fn restore(
     files: &Files,
     timeline: &Timeline,
-    to: Option<u64>,
+    (to, scope): (u64, Scope),
     saved: Option<BlobId>,
 ) -> Result<Result<Restoring, String>, Error> {
-    let Some(to) = to else { return Ok(Ok(Restoring::Done(None))) };
-    let timeline = timeline.clone();
-    let wanted = blocking(move || Marks::of(&timeline)).await??.files_at(to);
-    files
-        .with(move |checkpoints| {
-            let wanted =
-                wanted.map_err(|why| format!("there is no checkpoint of the files at that point: {why}"))?;
-            let Some(saved) = saved else {
-                return checkpoints
-                    .take()
-                    .map(Restoring::Saved)
-                    .map_err(|why| format!("the present files cannot be saved: {why}"));
-            };
-            let Restored { files, left } = checkpoints
-                .restore(saved, wanted)
-                .map_err(|why| format!("the files cannot be restored: {why}"))?;
-            let but = (!left.is_empty()).then(|| {
-                format!(", but for {}: {}", left.len(), left[..left.len().min(MOST_PATHS_NAMED)].join("; "))
-            });
-            Ok(Restoring::Done(Some((
-                wanted,
-                format!("The workspace's files are restored ({files} changed){}.", but.unwrap_or_default()),
-            ))))
-        })
-        .await
+    if scope == Scope::Conversation {
+        return Ok(Ok(Restoring::Done(None)));
+    }
+    let (timeline, services) = (timeline.clone(), files.runner.services.clone());
+    let work = move |checkpoints: Checkpoints| {
+        let present = match saved.map_or_else(|| checkpoints.take(), Ok) {
+            Ok(present) => present,
+            Err(why) => return Ok(Err(format!("the present files cannot be saved: {why}"))),
+        };
+        let target = Target::find(&timeline, &services.home, (to, scope), present)?;
+        Ok(target.and_then(|target| restore_from(&checkpoints, &target, scope, (present, saved.is_some()))))
+    };
+    files.with(work).await?
+}
+
+fn restore_from(
+    checkpoints: &Checkpoints,
+    target: &Target,
+    scope: Scope,
+    (present, is_saved): (BlobId, bool),
+) -> Result<Restoring, String> {
+    let unable = |why| format!("the files cannot be restored: {why}");
+    let wanted = target.files(checkpoints, present).map_err(unable)?;
+    let plan = checkpoints.plan(present, &wanted).map_err(unable)?;
+    let paths_where = |is_meant: fn(FileAction) -> bool| -> Vec<String> {
+        plan.iter()
+            .filter(|file| is_meant(file.action))
+            .map(|PlannedFile { path, .. }| path.clone())
+            .collect()
+    };
+    let conflicts = paths_where(|action| action == FileAction::Conflict);
+    if !conflicts.is_empty() && scope == (Scope::OwnFiles { force: false }) {
+        return Err(format!(
+            "these files have later changes where the session changed them: {}. A forced rewind loses those changes",
+            named(&conflicts)
+        ));
+    }
+    if !is_saved {
+        return Ok(Restoring::Saved(present));
+    }
+    let Restored { files, mut left } = checkpoints.restore(present, wanted.files).map_err(unable)?;
+    left.extend(
+        wanted
+            .skipped
+            .iter()
+            .map(|path| format!("{} (it is ignored or too large, now or then)", path.display())),
+    );
+    let mut said = format!("The workspace's files are restored ({files} changed)");
+    if !left.is_empty() {
+        said += &format!(", but for {}: {}", left.len(), named(&left));
+    }
+    let changed = paths_where(|action| action != FileAction::Skip);
+    if !changed.is_empty() {
+        said += &format!(". They are: {}", named(&changed));
+    }
+    Ok(Restoring::Done(Some((wanted.files, said + "."))))
+}
+
+fn named(paths: &[String]) -> String {
+    match paths.split_at_checked(MOST_PATHS_NAMED) {
+        Some((first, rest @ [_, ..])) => format!("{}; and {} more", first.join("; "), rest.len()),
+        _ => paths.join("; "),
+    }
 }
 
 /// A box may have put anything in the place of `from`.

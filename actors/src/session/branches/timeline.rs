@@ -61,6 +61,19 @@ impl Timeline {
         Self { journal: journal.clone(), parts: ancestry.to_vec() }
     }
 
+    pub fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    /// For each session that this one was forked from, the events that came after the fork.
+    pub fn continuations(&self) -> impl Iterator<Item = Self> {
+        let ancestors = self.parts.iter().filter(|part| part.through < u64::MAX - part.offset);
+        ancestors.map(|part| {
+            let rest = Part { first: part.through + 1, through: u64::MAX - part.offset, ..part.clone() };
+            Self { journal: self.journal.clone(), parts: vec![rest] }
+        })
+    }
+
     pub fn offset(&self) -> u64 {
         self.parts.last().map_or(0, |own| own.offset)
     }

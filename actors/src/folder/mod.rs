@@ -1,5 +1,7 @@
 //! Walks a workspace by descriptors and follows no link, so that nothing a box does can lead the daemon out of it.
 
+mod excludes;
+
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
@@ -7,19 +9,19 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use ignore::gitignore::Gitignore;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat};
 
 /// Left out whether or not a .gitignore says so.
 const NEVER_WALKED: [&str; 7] = [".git", ".hg", ".jj", ".svn", ".venv", "node_modules", "__pycache__"];
 /// A folder that has this says that it holds only what can be made again.
 const CACHE_MARK: &str = "CACHEDIR.TAG";
-const MAX_IGNORE_BYTES: u64 = 256 << 10;
 
 pub struct Folder<'a> {
     pub handle: File,
     pub path: PathBuf,
-    ignores: Option<Gitignore>,
+    /// The strongest first.
+    ignores: Vec<Gitignore>,
     parent: Option<&'a Folder<'a>>,
     hidden: &'a [PathBuf],
 }
@@ -34,7 +36,10 @@ pub enum Entry {
 
 impl<'a> Folder<'a> {
     pub fn top(workspace: &Path, hidden: &'a [PathBuf]) -> io::Result<Self> {
-        Ok(Self::of(open_folder_in(rustix::fs::CWD, workspace.as_os_str())?, workspace.into(), None, hidden))
+        let mut top =
+            Self::of(open_folder_in(rustix::fs::CWD, workspace.as_os_str())?, workspace.into(), None, hidden);
+        top.ignores.extend(excludes::from_above(workspace));
+        Ok(top)
     }
 
     pub fn enter(&self, name: &OsStr) -> io::Result<Folder<'_>> {
@@ -58,11 +63,11 @@ impl<'a> Folder<'a> {
     }
 
     fn of(handle: File, path: PathBuf, parent: Option<&'a Folder<'a>>, hidden: &'a [PathBuf]) -> Self {
-        let ignores = read_in(&handle, ".gitignore".as_ref(), MAX_IGNORE_BYTES).ok().and_then(|bytes| {
-            let mut builder = GitignoreBuilder::new(&path);
-            encoding_rs::UTF_8.decode(&bytes).0.lines().for_each(|line| _ = builder.add_line(None, line));
-            builder.build().ok()
-        });
+        let own = read_in(&handle, ".gitignore".as_ref(), excludes::MAX_FILE_BYTES);
+        let mut ignores = Vec::from_iter(own.ok().and_then(|bytes| excludes::parse(&bytes, &path)));
+        if rustix::fs::statat(&handle, ".git", AtFlags::empty()).is_ok() {
+            ignores.extend(excludes::of_repository(&path));
+        }
         Self { handle, path, ignores, parent, hidden }
     }
 
@@ -71,7 +76,8 @@ impl<'a> Folder<'a> {
         let stat = rustix::fs::statat(&self.handle, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
         let (kind, path) = (FileType::from_raw_mode(stat.st_mode), self.path.join(name));
         let verdicts = std::iter::successors(Some(self), |folder| folder.parent)
-            .filter_map(|folder| Some(folder.ignores.as_ref()?.matched(&path, kind == FileType::Directory)));
+            .flat_map(|folder| &folder.ignores)
+            .map(|rules| rules.matched(&path, kind == FileType::Directory));
         let is_ignored =
             { verdicts }.find(|verdict| !verdict.is_none()).is_some_and(|found| found.is_ignore());
         let is_cache = || {
