@@ -39,3 +39,13 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         Some(Exit::Silently) | None => 1,
     })
 }
+
+/// sled panics on a damaged file and on a failed sync. The journal catches that and gives an error that names the
+/// cause, so those panics are not reported as bugs.
+pub fn report_panics(report: impl Fn(&std::panic::PanicHookInfo<'_>) + Send + Sync + 'static) {
+    std::panic::set_hook(Box::new(move |panic| {
+        if !panic.location().is_some_and(|location| location.file().contains("/sled-0.")) {
+            report(panic);
+        }
+    }));
+}

@@ -31,6 +31,7 @@ fn main() -> ExitCode {
     relume_actors::run_keeper_if_asked();
     // Or the daemon and its kernels would keep a caller's descriptors, such as the lock of `flock relume ...`.
     close_fds::set_fds_cloexec_threadsafe(3, &[]);
+    exit::report_panics(std::panic::take_hook());
     match run(Args::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => exit::report(&error),
@@ -69,9 +70,7 @@ async fn dispatch(Args { command, continues, open }: Args) -> anyhow::Result<()>
         Command::Rules { change, json } => approvals::rules(&Home::locate()?, &change, json),
         Command::Diff { id, seq, json } => branches::diff(&client()?, &id, seq, json).await,
         Command::Fork { id, seq, new } => branches::fork(&client()?, &id, seq, new).await,
-        Command::Rewind { id, seq, files } => {
-            turn::give(&client()?, &id, InputBody::Rewind { seq, files }).await
-        }
+        Command::Rewind(args) => commands::rewind::rewind(&client()?, args).await,
         Command::Compact { id, focus } => turn::give(&client()?, &id, InputBody::Compact { focus }).await,
         Command::Configure { id, choices, reset, json } => {
             choices::configure(&client()?, &id, choices, reset, json).await

@@ -1,7 +1,7 @@
 //! What a session's subscribers are told as it happens. None of it is stored.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::broadcast;
 use tokio::sync::broadcast::error::RecvError;
@@ -32,7 +32,7 @@ pub enum Signal {
 }
 
 #[derive(Default)]
-pub struct Live(Mutex<Channels>);
+pub struct Live(Arc<Mutex<Channels>>);
 
 #[derive(Default)]
 struct Channels {
@@ -53,17 +53,34 @@ struct Forming {
 pub struct Signals<T> {
     missed: VecDeque<T>,
     later: broadcast::Receiver<T>,
+    /// After `later`, so that it is dropped after it.
+    _subscriber: Option<Subscriber>,
+}
+
+/// Removes a session's channel when its last subscriber goes.
+struct Subscriber {
+    live: Live,
+    session: String,
+}
+
+impl Drop for Subscriber {
+    fn drop(&mut self) {
+        let by_session = &mut self.live.channels().by_session;
+        if by_session.get(&self.session).is_some_and(|channel| channel.receiver_count() == 0) {
+            by_session.remove(&self.session);
+        }
+    }
 }
 
 impl Live {
     pub fn subscribe(&self, session: &str) -> Signals<Signal> {
         let Channels { by_session, forming, .. } = &mut *self.channels();
-        by_session.retain(|_, channel| channel.receiver_count() > 0);
         let channel =
             by_session.entry(session.to_owned()).or_insert_with(|| broadcast::Sender::new(BACKLOG_SIGNALS));
         Signals {
             missed: forming.get(session).into_iter().flat_map(Forming::signals).collect(),
             later: channel.subscribe(),
+            _subscriber: Some(Subscriber { live: Self(self.0.clone()), session: session.to_owned() }),
         }
     }
 
@@ -73,7 +90,7 @@ impl Live {
             .iter()
             .flat_map(|(session, reply)| reply.signals().map(|signal| (session.clone(), signal)));
         let later = all.get_or_insert_with(|| broadcast::Sender::new(4 * BACKLOG_SIGNALS)).subscribe();
-        Signals { missed: missed.collect(), later }
+        Signals { missed: missed.collect(), later, _subscriber: None }
     }
 
     pub fn publish(&self, session: &str, signal: Signal) {

@@ -231,7 +231,14 @@ impl Settings {
             .flat_map(|provider| &provider.api_key)
             .chain(&self.withheld)
             .flat_map(Secret::variables);
-        named.chain(PRESETS.iter().filter_map(|preset| preset.3)).collect()
+        // A collector of traces takes its key in these.
+        const COLLECTOR_HEADERS: [&str; 4] = [
+            "OTEL_EXPORTER_OTLP_HEADERS",
+            "OTEL_EXPORTER_OTLP_TRACES_HEADERS",
+            "OTEL_EXPORTER_OTLP_METRICS_HEADERS",
+            "OTEL_EXPORTER_OTLP_LOGS_HEADERS",
+        ];
+        named.chain(PRESETS.iter().filter_map(|preset| preset.3)).chain(COLLECTOR_HEADERS).collect()
     }
 
     pub(crate) fn logins_in(&self, home: &Path) -> PathBuf {

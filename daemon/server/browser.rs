@@ -1,7 +1,7 @@
 //! Signing a browser in. A one-time link gives it a signed cookie, so nothing is stored and a restart signs no one out.
 //!
 //! A browser sends a cookie to every port of a host, and so to any server of the model's that the user looks at. The
-//! cookie alone therefore only reads. To change anything the page adds a key, which it keeps where only its own port can look.
+//! cookie alone therefore gives nothing. The page adds a key, which it keeps where only its own port can look.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -132,7 +132,7 @@ impl App {
                 && expiry.parse().is_ok_and(|ms: i64| ms > Timestamp::now().as_millisecond())
         })?;
         let has_key = text(KEY_HEADER).is_some_and(|key| is_same(key, &self.signature("key", expiry)));
-        Some(Caller::lasting(BROWSER, if has_key { Role::Admin } else { Role::Observer }))
+        has_key.then(|| Caller::lasting(BROWSER, Role::Admin))
     }
 
     /// Two homes' daemons share a host, and so a browser's cookies.

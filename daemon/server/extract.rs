@@ -17,6 +17,8 @@ pub struct Path<T>(pub T);
 pub struct Query<T>(pub T);
 /// JSON, whatever the content type says. No body at all reads as `{}`.
 pub struct Body<T>(pub T);
+/// For a route that replaces something, where no body must not be taken for an empty one.
+pub struct RequiredBody<T>(pub T);
 
 impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
     type Rejection = Problem;
@@ -40,16 +42,37 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
-        let bytes =
-            Bytes::from_request(request, state).await.map_err(|rejection| match rejection.status() {
-                StatusCode::PAYLOAD_TOO_LARGE => {
-                    Problem::too_large(format!("a body may have {MAX_BODY_BYTES} bytes"))
-                }
-                _ => Problem::invalid(rejection.body_text()),
-            })?;
-        let json = axum::Json::from_bytes(if bytes.is_empty() { b"{}" } else { &bytes });
-        json.map(|json| Self(json.0)).map_err(|rejection| Problem::invalid(rejection.body_text()))
+        let bytes = bytes_of(request, state).await?;
+        json_in(if bytes.is_empty() { b"{}" } else { &bytes }).map(Self)
     }
+}
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for RequiredBody<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
+        match bytes_of(request, state).await? {
+            bytes if bytes.is_empty() => {
+                Err(Problem::invalid("this needs a body; to make it empty, send {}"))
+            }
+            bytes => json_in(&bytes).map(Self),
+        }
+    }
+}
+
+async fn bytes_of(request: Request, state: &(impl Send + Sync)) -> Result<Bytes, Problem> {
+    Bytes::from_request(request, state).await.map_err(|rejection| match rejection.status() {
+        StatusCode::PAYLOAD_TOO_LARGE => {
+            Problem::too_large(format!("a body may have {MAX_BODY_BYTES} bytes"))
+        }
+        _ => Problem::invalid(rejection.body_text()),
+    })
+}
+
+fn json_in<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
+    axum::Json::from_bytes(bytes)
+        .map(|json| json.0)
+        .map_err(|rejection| Problem::invalid(rejection.body_text()))
 }
 
 #[derive(serde::Deserialize, utoipa::IntoParams)]

@@ -31,8 +31,8 @@ pub fn start(home: &Home, also_to_stderr: bool) -> anyhow::Result<()> {
         .with(to_file)
         .with(also_to_stderr.then_some(to_stderr))
         .try_init()?;
-    std::panic::set_hook(Box::new(|panic| {
-        tracing::error!(backtrace = %std::backtrace::Backtrace::capture(), "{panic}");
-    }));
+    exit::report_panics(
+        |panic| tracing::error!(backtrace = %std::backtrace::Backtrace::capture(), "{panic}"),
+    );
     Ok(())
 }

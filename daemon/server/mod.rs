@@ -3,10 +3,12 @@
 mod approvals;
 mod audits;
 mod browser;
+mod connections;
 mod control;
 mod events;
 mod extract;
 mod guard;
+mod heap;
 mod inputs;
 mod journal;
 mod logs;
@@ -33,7 +35,6 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail};
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
-use axum::serve::ListenerExt;
 use relume_actors::{ErrorKind, Tree};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -65,6 +66,7 @@ struct App {
     failures: Arc<tokens::Failures>,
     browsers: Arc<browser::Browsers>,
     sockets: Arc<Semaphore>,
+    renderers: Arc<Semaphore>,
     /// These two are made on first use.
     mcp: Arc<OnceLock<mcp::Endpoint>>,
     metrics: Arc<Mutex<Option<metrics::Metrics>>>,
@@ -75,7 +77,7 @@ struct App {
 /// One worker: a step is a chain of short messages, and waking a second thread for each costs more than it
 /// saves. Work that blocks has threads of its own.
 pub fn runtime() -> tokio::runtime::Builder {
-    share_one_heap();
+    heap::share_one_heap();
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder.worker_threads(1);
     builder
@@ -127,15 +129,14 @@ pub async fn run(home: Home, detached: bool) -> anyhow::Result<()> {
         failures: Arc::default(),
         browsers: Arc::default(),
         sockets: Semaphore::new(socket::MOST_SOCKETS).into(),
+        renderers: Semaphore::new(panes::MOST_RENDERERS).into(),
         mcp: Arc::default(),
         metrics: Arc::default(),
         first_position,
     };
-    let (drain, draining) = tokio::sync::oneshot::channel::<()>();
-    let listener = listener.tap_io(tune);
-    let serving =
-        axum::serve(listener, router(app.clone())?).with_graceful_shutdown(async { _ = draining.await });
-    let serving = tokio::spawn(serving.into_future());
+    let ((drain, draining), heap) = (tokio::sync::watch::channel(()), Arc::<heap::Heap>::default());
+    tokio::spawn(heap.clone().keep_trimmed(tree.clone()));
+    let serving = tokio::spawn(connections::serve(listener, router(app.clone())?, heap, draining));
 
     home.set_stopped(false)?;
     home.write_private("daemon.json", &(serde_json::to_string(&address)? + "\n"))?;
@@ -211,29 +212,11 @@ fn router(app: App) -> anyhow::Result<Router> {
         )
         .fallback(async || Problem::no_route())
         .method_not_allowed_fallback(async || Problem::wrong_method())
+        .layer(axum::middleware::map_request(connections::limit_body_time))
         .layer(DefaultBodyLimit::max(extract::MAX_BODY_BYTES))
         .layer(axum::middleware::from_fn_with_state(app.clone(), guard::guard))
         .layer(axum::middleware::map_response(guard::confine))
         .with_state(app))
-}
-
-fn tune(connection: &mut tokio::net::TcpStream) {
-    #[cfg(target_os = "linux")]
-    const STALLED_CLIENT_MS: u32 = 30_000;
-    let _ = connection.set_nodelay(true);
-    // A client that reads nothing would keep a whole backlog of deltas in memory. It can resume where it was.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::net::sockopt::set_tcp_user_timeout(&*connection, STALLED_CLIENT_MS);
-}
-
-/// glibc gives each thread a heap of its own, and what one has freed is then of no use to the others.
-fn share_one_heap() {
-    // SAFETY: it only sets a number, and no other thread runs yet.
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    #[allow(unsafe_code)]
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1);
-    }
 }
 
 /// Each kernel and each client takes a descriptor, and the usual soft limit is 256 or 1,024.

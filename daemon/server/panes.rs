@@ -20,6 +20,9 @@ use crate::markup;
 const LOG_BYTES: u64 = 64 << 10;
 const MAX_TYPED_BYTES: usize = 1024;
 const MOST_TEXTS: usize = 1000;
+/// Parsing can take 150 times a text's size in memory, so a longer one is shown as it is, and few are parsed at once.
+const MAX_RENDERED_BYTES: usize = 128 << 10;
+pub const MOST_RENDERERS: usize = 2;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -138,16 +141,21 @@ struct Source {
     language: Option<String>,
 }
 
-/// Turns Markdown or code into HTML that runs nothing and loads nothing.
+/// Turns Markdown or code into HTML that runs nothing and loads nothing. A text over 128 KiB comes back as plain code.
 #[utoipa::path(post, path = "/markdown", request_body = Sources, responses((status = 200, body = Page<String>), Problem))]
-async fn render_markdown(Body(Sources { texts }): Body<Sources>) -> Result<Json<Page<String>>, Problem> {
+async fn render_markdown(
+    State(app): State<App>,
+    Body(Sources { texts }): Body<Sources>,
+) -> Result<Json<Page<String>>, Problem> {
     if texts.len() > MOST_TEXTS {
         return Err(Problem::too_large(format!("at most {MOST_TEXTS} texts are rendered at once")));
     }
     let html = |Source { text, language }| match language {
+        _ if text.len() > MAX_RENDERED_BYTES => markup::html::of_code(&text, ""),
         Some(language) => markup::html::of_code(&text, &language),
         None => markup::html::of_markdown(&text),
     };
-    let items = tokio::task::spawn_blocking(move || texts.into_iter().map(html).collect()).await;
+    let turn = app.renderers.acquire_owned().await;
+    let items = tokio::task::spawn_blocking(move || (texts.into_iter().map(html).collect(), turn).0).await;
     Ok(Json(Page { items: items.map_err(|error| Problem::of_files(error.into()))?, next: None }))
 }

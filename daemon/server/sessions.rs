@@ -13,7 +13,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::extract::{Body, Path, Query};
+use super::extract::{Body, Path, Query, RequiredBody};
 use super::{App, Caller, Problem};
 use crate::config::BROWSER;
 
@@ -134,7 +134,7 @@ async fn delete_session(State(app): State<App>, Path(id): Path<String>) -> Resul
 async fn set_environment(
     State(app): State<App>,
     Path(id): Path<String>,
-    Body(variables): Body<BTreeMap<String, String>>,
+    RequiredBody(variables): RequiredBody<BTreeMap<String, String>>,
 ) -> Result<StatusCode, Problem> {
     app.tree.set_environment(&id, environment_of(variables)?).await?;
     Ok(StatusCode::NO_CONTENT)

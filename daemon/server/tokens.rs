@@ -25,6 +25,8 @@ use crate::config::{self, Client, OWNER, Role};
 
 const RECHECK_AFTER: Duration = Duration::from_secs(2);
 const MOST_FAILURES: u32 = 20;
+/// A secret this long is not found by trying, so it needs no limit to protect it.
+const UNGUESSABLE_BYTES: usize = 20;
 const FAILURE_WINDOW: Duration = Duration::from_secs(60);
 
 pub fn routes() -> OpenApiRouter<App> {
@@ -160,7 +162,10 @@ async fn issue_token(
     let decoded =
         percent_encoding::percent_decode_str(&given.replace('+', " ")).decode_utf8_lossy().into_owned();
     let is_right = is_same(&given, &secret) | is_same(&decoded, &secret);
-    app.failures.count(&name, is_right)?;
+    // Or anyone could lock a client out.
+    if !(is_right && secret.len() >= UNGUESSABLE_BYTES) {
+        app.failures.count(&name, is_right)?;
+    }
     if !is_right {
         return Err(refused());
     }
@@ -175,7 +180,7 @@ async fn issue_token(
 }
 
 impl Failures {
-    /// Past the limit even the right secret is refused, or guessing could go on.
+    /// Past the limit even a right secret is refused, or guessing could go on.
     fn count(&self, client: &str, is_right: bool) -> Result<(), Problem> {
         let mut failures = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         failures.retain(|_, (since, _)| since.elapsed() < FAILURE_WINDOW);

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::extract::{Body, Path};
+use super::extract::{Path, RequiredBody};
 use super::{App, Problem};
 
 const LAYOUT_FILE: &str = "layout.json";
@@ -54,7 +54,7 @@ async fn get_layout(State(app): State<App>) -> Json<Map<String, Value>> {
 #[utoipa::path(put, path = "/layout", request_body = Object, responses((status = 204), Problem))]
 async fn keep_layout(
     State(app): State<App>,
-    Body(layout): Body<Map<String, Value>>,
+    RequiredBody(layout): RequiredBody<Map<String, Value>>,
 ) -> Result<StatusCode, Problem> {
     let text = Value::Object(layout).to_string();
     if text.len() > MAX_LAYOUT_BYTES {

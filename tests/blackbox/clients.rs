@@ -121,7 +121,7 @@ async fn markdown_becomes_html_that_runs_nothing_and_loads_nothing() {
 }
 
 #[tokio::test]
-async fn a_link_signs_one_browser_in_for_good_and_its_cookie_alone_only_reads() {
+async fn a_link_signs_one_browser_in_for_good_and_its_cookie_alone_gives_nothing() {
     let world = World::started(Protocol::Chat).await;
     let link = world.ok(&["web", "--no-open"]).await;
     let browser =
@@ -136,12 +136,13 @@ async fn a_link_signs_one_browser_in_for_good_and_its_cookie_alone_only_reads() 
 
     world.crash().await;
     let longer = cookie.replacen("=1", "=2", 1);
-    let cases: [(_, &[(&str, &str)], _); 7] = [
-        (Method::GET, &[("cookie", cookie)], 200),
-        (Method::GET, &[("cookie", &longer)], 401),
-        (Method::GET, &[("cookie", cookie), ("sec-fetch-site", "same-site")], 401),
-        (Method::PUT, &[("cookie", cookie)], 403),
-        (Method::PUT, &[("cookie", cookie), ("x-relume-key", "0")], 403),
+    let cases: [(_, &[(&str, &str)], _); 8] = [
+        (Method::GET, &[("cookie", cookie), ("x-relume-key", key)], 200),
+        (Method::GET, &[("cookie", cookie)], 401),
+        (Method::GET, &[("cookie", &longer), ("x-relume-key", key)], 401),
+        (Method::GET, &[("cookie", cookie), ("x-relume-key", key), ("sec-fetch-site", "same-site")], 401),
+        (Method::PUT, &[("cookie", cookie)], 401),
+        (Method::PUT, &[("cookie", cookie), ("x-relume-key", "0")], 401),
         (Method::PUT, &[("x-relume-key", key)], 401),
         (Method::PUT, &[("cookie", cookie), ("x-relume-key", key)], 204),
     ];

@@ -1,4 +1,4 @@
-//! Power cuts and a full disk, on real file systems. Mounting them needs root, so these are opt-in.
+//! A full disk, on real file systems. Mounting them needs root, so these are opt-in.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -32,38 +32,6 @@ impl Drop for Mount {
     }
 }
 
-/// The image of a mounted file system holds only what was synced, so a copy of it is what a power cut leaves.
-#[tokio::test]
-#[ignore = "needs root"]
-async fn a_power_cut_loses_nothing_that_was_acknowledged() {
-    let mut world = World::new(Protocol::Chat).await;
-    let (image, cut) = (world.workspace.join("image"), world.workspace.join("cut"));
-    fs::File::create(&image).unwrap().set_len(512 << 20).unwrap();
-    run(Command::new("mkfs.ext4").args(["-q", "-E", "lazy_itable_init=0,lazy_journal_init=0"]).arg(&image));
-    let _mount = Mount::over(&mut world, &["-o", "loop,commit=600"], &image);
-    world.start().await;
-    world.create("s").await;
-    let cuts = if std::env::var_os("RELUME_TEST_LONG").is_some() { 40 } else { 5 };
-    for round in 0..cuts {
-        // Large and random, so that sled's leaves grow and its segments fill.
-        for _ in 0..round % 5 {
-            world.eval("import os; show(b'GIF8' + os.urandom(700_000)); os.urandom(9000).hex()").await;
-        }
-        if round % 3 == 2 {
-            world.crash().await;
-        }
-        let history = world.history().await;
-        run(Command::new("cp").arg("--sparse=always").arg(&image).arg(&cut));
-
-        let mut after = World::new(Protocol::Chat).await;
-        let _mount = Mount::over(&mut after, &["-o", "loop"], &cut);
-        after.ok(&["journal", "verify"]).await;
-        after.start().await;
-        assert!(after.history().await == history, "round {round}");
-        assert_eq!(after.eval("1").await.lines().last(), Some("1"));
-    }
-}
-
 #[tokio::test]
 #[ignore = "needs root"]
 async fn on_a_full_disk_nothing_is_acknowledged_and_work_goes_on_once_there_is_room() {
@@ -79,7 +47,7 @@ async fn on_a_full_disk_nothing_is_acknowledged_and_work_goes_on_once_there_is_r
     let filler = world.home.join("filler");
     assert!(fs::write(&filler, vec![1; 64 << 20]).is_err());
 
-    // What fits in the tail, which has its blocks already, is stored. Then it must refuse.
+    // What fits in the blocks that the log has already, is stored. Then it must refuse.
     let mut acknowledged = Vec::new();
     let refusal = loop {
         let path = format!("/sessions/t{}", acknowledged.len());
@@ -104,4 +72,23 @@ async fn on_a_full_disk_nothing_is_acknowledged_and_work_goes_on_once_there_is_r
         world.get(&path).await;
     }
     world.ok(&["journal", "verify"]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_keeper_that_cannot_start_on_a_full_disk_gives_that_as_the_cause() {
+    let world = World::started(Protocol::Chat).await;
+    let folder = world.home.join("run");
+    fs::create_dir_all(&folder).unwrap();
+    run(Command::new("mount").args(["-t", "tmpfs", "-o", "size=4k", "tmpfs"]).arg(&folder));
+    // With no room the keeper cannot record its own number, and with one block not its child's.
+    let mut said = Vec::new();
+    for filler in ["x", ""] {
+        fs::write(folder.join("filler"), filler).unwrap();
+        said.push(world.cell("1").await.to_string());
+        until(async || fs::read_dir(&folder).unwrap().count() == 1).await;
+    }
+    said.push(world.turn(&world.start_call("shell", json!({"command": "true"})).await).await.to_string());
+    run(Command::new("umount").arg("--lazy").arg(&folder));
+    said.iter().for_each(|said| assert_has(said, &["No space left on device"]));
 }

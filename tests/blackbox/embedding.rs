@@ -190,8 +190,17 @@ async fn a_tree_that_cannot_start_keepers_fails_when_it_is_built() {
 #[tokio::test]
 async fn the_example_service_finishes_an_order_after_kill_9() {
     assert!(include_str!("../../examples/service.rs").lines().count() < 100);
+    finish_an_order_after_kill_9("examples/service").await;
+}
+
+#[tokio::test]
+async fn so_does_the_example_as_it_was_released() {
+    finish_an_order_after_kill_9("examples/released-service").await;
+}
+
+async fn finish_an_order_after_kill_9(example: &str) {
     let world = World::new(Protocol::Chat).await;
-    let example = world.binary.with_file_name("examples/service");
+    let example = world.binary.with_file_name(example);
     assert!(example.exists(), "build the example first: `cargo test` does, and `cargo test --test` does not");
     let warehouse = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let start = async || {

@@ -12,6 +12,7 @@ mod config;
 mod crash;
 mod disks;
 mod embedding;
+mod faults;
 mod gateway;
 mod journal;
 mod kernel;
@@ -19,6 +20,9 @@ mod lifecycle;
 mod local_model;
 mod mcp;
 mod providers;
+#[cfg(target_os = "linux")]
+mod released;
 mod storm;
+mod syncs;
 mod toolbox;
 mod turns;

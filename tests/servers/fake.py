@@ -113,7 +113,9 @@ class Server:
             wait_at(self.options["list_gate"])
         page = {"tools": self.tools[start : start + 5]}
         if self.options.get("endless"):
-            page["nextCursor"] = "0"
+            page["nextCursor"] = str(start + 5)
+        elif "cursors" in self.options:
+            page["nextCursor"] = self.options["cursors"][str(start)]
         elif start + 5 < len(self.tools):
             page["nextCursor"] = str(start + 5)
         return page

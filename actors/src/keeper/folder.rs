@@ -19,6 +19,7 @@ use super::{FromKeeper, KEEPER_FLAG, Link, MARK_VARIABLE, ToKeeper, sweep};
 /// macOS allows 104 bytes for a socket's path, and Linux 108.
 const MAX_SOCKET_PATH_BYTES: usize = 100;
 const RETRY_AFTER: Duration = Duration::from_millis(5);
+const GREETING_DEADLINE: Duration = Duration::from_secs(1);
 /// Longer than a keeper needs to get from EOF through SIGTERM to SIGKILL.
 const STOP_DEADLINE: Duration = Duration::from_secs(6);
 
@@ -49,9 +50,18 @@ impl RunFolder {
     /// Starts a keeper, unless this folder has a live one.
     pub async fn spawn(&self, keeper_executable: &Path, launch: Launch) -> io::Result<()> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
-        let Some(lock) = try_lock(File::create(self.0.join("lock"))?)? else { return Ok(()) };
+        let lock = File::create(self.0.join("lock"))?;
+        while !is_taken(lock.try_lock())? {
+            // Its holder may be one that only asks whether a keeper lives.
+            if self.is_alive()? {
+                return Ok(());
+            }
+            tokio::time::sleep(RETRY_AFTER).await;
+        }
         self.sweep().await?;
-        ["socket", "held"].iter().try_for_each(|name| ignore_missing(fs::remove_file(self.0.join(name))))?;
+        ["socket", "held", "keeper.pid"]
+            .iter()
+            .try_for_each(|name| ignore_missing(fs::remove_file(self.0.join(name))))?;
         // Bound here and passed down, so that there is no moment at which the keeper lives but refuses.
         let (socket, _shortcut) = self.socket_path()?;
         let listener = UnixListener::bind(socket)?;
@@ -82,7 +92,16 @@ impl RunFolder {
     async fn connect(&self) -> io::Result<Option<Link>> {
         while self.is_alive()? {
             let (path, _shortcut) = self.socket_path()?;
-            match Link::open(UnixStream::connect(path).await).await {
+            let mut opening = std::pin::pin!(Link::open(UnixStream::connect(path).await));
+            let opened = match tokio::time::timeout(GREETING_DEADLINE, &mut opening).await {
+                Ok(opened) => opened,
+                // It may have been stopped by a signal, and still hold a result.
+                Err(_) => {
+                    self.signal_keeper(Signal::CONT)?;
+                    opening.await
+                }
+            };
+            match opened {
                 Ok(link) => return Ok(Some(link)),
                 Err(error) if error.kind() == ErrorKind::Unsupported => return Err(error),
                 // The keeper is dying, or its lock lingers in some child between fork and exec.
@@ -95,10 +114,7 @@ impl RunFolder {
     /// Ends the keeper and all that it started, discards what it holds, and removes the folder.
     pub async fn reap(&self) -> io::Result<()> {
         if !matches!(tokio::time::timeout(STOP_DEADLINE, self.stop()).await, Ok(Ok(()))) && self.is_alive()? {
-            // The lock is held, so the recorded pid is still the keeper's.
-            if let Some(keeper) = self.recorded_pid("keeper") {
-                let _ = rustix::process::kill_process(keeper, Signal::KILL);
-            }
+            self.signal_keeper(Signal::KILL)?;
             while self.is_alive()? {
                 tokio::time::sleep(RETRY_AFTER).await;
             }
@@ -107,6 +123,16 @@ impl RunFolder {
         let path = self.0.clone();
         tokio::task::spawn_blocking(move || crate::sandbox::clean_up(&path)).await?;
         ignore_missing(fs::remove_dir_all(&self.0))
+    }
+
+    fn signal_keeper(&self, signal: Signal) -> io::Result<()> {
+        // While the lock is held, the recorded pid is still the keeper's.
+        if let Some(keeper) = self.recorded_pid("keeper")
+            && self.is_alive()?
+        {
+            let _ = rustix::process::kill_process(keeper, signal);
+        }
+        Ok(())
     }
 
     async fn stop(&self) -> io::Result<()> {
@@ -123,7 +149,9 @@ impl RunFolder {
 
     pub fn is_alive(&self) -> io::Result<bool> {
         match File::open(self.0.join("lock")) {
-            Ok(file) => Ok(try_lock(file)?.map(|lock| lock.unlock()).transpose()?.is_none()),
+            // Shared, so that one who asks is not taken for a keeper by another.
+            Ok(file) if is_taken(file.try_lock_shared())? => file.unlock().map(|()| false),
+            Ok(_) => Ok(true),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
             Err(error) => Err(error),
         }
@@ -177,10 +205,10 @@ impl RunFolder {
     }
 }
 
-fn try_lock(file: File) -> io::Result<Option<File>> {
-    match file.try_lock() {
-        Ok(()) => Ok(Some(file)),
-        Err(TryLockError::WouldBlock) => Ok(None),
+fn is_taken(attempt: Result<(), TryLockError>) -> io::Result<bool> {
+    match attempt {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
         Err(TryLockError::Error(error)) => Err(error),
     }
 }
@@ -191,4 +219,24 @@ pub fn ignore_missing(removal: io::Result<()>) -> io::Result<()> {
 
 pub fn is_executable(path: &Path) -> bool {
     path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
+}
+
+#[cfg(test)]
+#[tokio::test]
+async fn one_who_asks_whether_a_keeper_lives_is_not_taken_for_one() {
+    let home = tempfile::tempdir().unwrap();
+    let (folder, asker) =
+        (RunFolder::new(home.path().into()), File::create(home.path().join("lock")).unwrap());
+    asker.lock_shared().unwrap();
+    let launch = Launch {
+        program: "x".into(),
+        arguments: Vec::new(),
+        directory: "/".into(),
+        environment: Vec::new(),
+        log: None,
+    };
+    let mut spawning = std::pin::pin!(folder.spawn("/no/such/keeper".as_ref(), launch));
+    assert!(futures::poll!(&mut spawning).is_pending() && !folder.is_alive().unwrap());
+    asker.unlock().unwrap();
+    assert_eq!(spawning.await.unwrap_err().kind(), ErrorKind::NotFound, "it went on to start one");
 }

@@ -28,3 +28,6 @@ pub use {
 const KEEPER_FLAG: &str = "--as-keeper";
 /// Set in the child's environment. It proves that a Unix session is the one that a dead keeper started.
 pub const MARK_VARIABLE: &str = "RELUME_KEEPER";
+
+/// How long a process of relume's own may leave an interrupt or a stop unanswered before it is killed.
+pub const ANSWER_DEADLINE: std::time::Duration = std::time::Duration::from_secs(10);

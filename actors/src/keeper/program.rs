@@ -3,7 +3,7 @@
 //! The daemon passes the held lock as stdin, the listening socket as stdout and the log as stderr. The keeper's
 //! environment and working directory are the child's.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind, PipeReader, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -35,16 +35,11 @@ pub fn keep(folder: &RunFolder, program: OsString, arguments: Vec<OsString>) -> 
     let _ = std::fs::write("/proc/self/comm", "keeper");
     let listener = UnixListener::from(io::stdout().as_fd().try_clone_to_owned()?);
     listener.set_nonblocking(true)?;
-    let mut relay = Relay::new(Held::spilling_to(folder.create_spill()?));
-    folder.record_pid("keeper", std::process::id())?;
-
-    let child = match Kept::spawn(Command::new(&program).args(arguments).env(MARK_VARIABLE, folder.path())) {
-        Ok(child) => {
-            folder.record_pid("child", child.process.id())?;
-            Some(child)
-        }
-        Err(error) => {
-            let how = format!("could not be started as {}: {error}", program.display());
+    // With no file to spill to, the child only blocks sooner.
+    let mut relay = Relay::new(folder.create_spill().map_or_else(|_| Held::default(), Held::spilling_to));
+    let child = match start_child(folder, &program, arguments) {
+        Ok(child) => Some(child),
+        Err(how) => {
             relay.child_exited(Exit { how, stderr_tail: String::new() })?;
             None
         }
@@ -59,6 +54,21 @@ pub fn keep(folder: &RunFolder, program: OsString, arguments: Vec<OsString>) -> 
         }
     }
     Ok(())
+}
+
+/// A failure is told to the daemon as the child's exit. If the keeper only ended, no one would learn the cause.
+fn start_child(folder: &RunFolder, program: &OsStr, arguments: Vec<OsString>) -> Result<Kept, String> {
+    let unwritable =
+        |error| format!("could not be started, since {} cannot be written: {error}", folder.path().display());
+    folder.record_pid("keeper", std::process::id()).map_err(unwritable)?;
+    let mut child = Kept::spawn(Command::new(program).args(arguments).env(MARK_VARIABLE, folder.path()))
+        .map_err(|error| format!("could not be started as {}: {error}", program.display()))?;
+    if let Err(error) = folder.record_pid("child", child.process.id()) {
+        sweep::end_session(Pid::from_child(&child.process));
+        let _ = child.process.wait();
+        return Err(unwritable(error));
+    }
+    Ok(child)
 }
 
 struct Keeper {

@@ -90,6 +90,10 @@ impl Relay {
 
     pub fn child_exited(&mut self, mut exit: Exit) -> io::Result<()> {
         self.exited = true;
+        // A program need not end its last line.
+        if !self.partial_line.is_empty() {
+            self.read_from_child(b"\n")?;
+        }
         exit.stderr_tail =
             self.secrets.iter().fold(exit.stderr_tail, |tail, secret| tail.replace(secret, "[hidden]"));
         self.hold(|number| FromKeeper::Exit { number, exit })
@@ -220,6 +224,15 @@ mod tests {
         assert!(!relay.is_finished());
         send(&mut relay, ToKeeper::Ack { through: 3 });
         assert!(relay.is_finished());
+    }
+
+    #[test]
+    fn a_last_line_with_no_line_end_comes_before_the_exit() {
+        let mut relay = Relay::default();
+        relay.read_from_child(b"last").unwrap();
+        relay.child_exited(Exit { how: "exited".into(), stderr_tail: String::new() }).unwrap();
+        relay.attach().unwrap();
+        assert_eq!(received(&mut relay)[1], FromKeeper::Frame { number: 1, line: "last".into() });
     }
 
     proptest::proptest! {

@@ -15,10 +15,11 @@ pub const VERSION: u32 = 1;
 pub const BOOT: &str = include_str!("python/boot.py");
 
 /// In the order of import. The last has `main`.
-const MODULES: [(&str, &str); 16] = [
+const MODULES: [(&str, &str); 17] = [
     ("relume_imports", include_str!("python/relume_imports.py")),
     ("relume_channel", include_str!("python/relume_channel.py")),
     ("relume_capture", include_str!("python/relume_capture.py")),
+    ("relume_streams", include_str!("python/relume_streams.py")),
     ("relume_images", include_str!("python/relume_images.py")),
     ("relume_awaiting", include_str!("python/relume_awaiting.py")),
     ("relume_asking", include_str!("python/relume_asking.py")),

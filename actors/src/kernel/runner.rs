@@ -13,10 +13,10 @@ use super::frames::{self, Finished, Frame, LiveOutput, StoppedBy};
 use super::output::recovered;
 use super::{CellResult, Command, Job, Kernel, Report, Stop, Work, interpreter};
 use crate::home::Owner;
-use crate::keeper::{Acknowledger, Exit, FromKeeper, Link, Outbox, RunFolder, ToKeeper};
+use crate::keeper::{ANSWER_DEADLINE, Acknowledger, Exit, FromKeeper, Link, Outbox, RunFolder, ToKeeper};
 use crate::live::Signal;
 use crate::model::Image;
-use crate::runtime::{Reporter, Runner, Task, Told, now_ms};
+use crate::runtime::{Reporter, Runner, Task, Told, descriptors, now_ms};
 use crate::sandbox::{Confinement, SessionBox};
 use crate::services::Services;
 use crate::session::{self, Sessions};
@@ -89,7 +89,10 @@ impl Runner for KernelRunner {
                     std::iter::once(deliver(sent_seq, run)).chain(interrupt)
                 });
                 let messages = messages.collect();
-                Box::pin(async move { worker.send(messages).await })
+                match interrupt_seq {
+                    Some(_) => Box::pin(worker.send_or_kill(messages, "an interrupt")),
+                    None => Box::pin(async move { worker.send(messages).await }),
+                }
             }
             Job::Occupy { pid, occupancy } => Box::pin(worker.occupy(pid, occupancy)),
             Job::Release { seq } => Box::pin(async move { worker.release(seq, false).await }),
@@ -134,7 +137,7 @@ impl Worker {
     async fn link(self, first_start: Option<FirstStart>) -> Result<(), Error> {
         self.reporter.durable().await?;
         if first_start.as_ref().is_some_and(|start| start.may_spawn)
-            && let Err(problem) = self.spawn().await
+            && let Err(problem) = descriptors::retrying(|| self.spawn()).await
         {
             return self.ended(format!("could not be started, because {problem}")).await;
         }
@@ -336,7 +339,14 @@ impl Worker {
             let deadline = self.services.settings_or_default().kernel_save_timeout + STOP_MARGIN;
             tokio::time::timeout(deadline, self.release(seq, true)).await.unwrap_or(Ok(()))?;
         }
-        self.send(vec![ToKeeper::Stop]).await
+        self.send_or_kill(vec![ToKeeper::Stop], "the request to stop").await
+    }
+
+    /// A kernel that heeds `messages` ends this task well before the deadline. Reaping one that does not kills it.
+    async fn send_or_kill(self, messages: Vec<ToKeeper>, what: &str) -> Result<(), Error> {
+        self.reporter.durable().await?;
+        tokio::time::timeout(ANSWER_DEADLINE, self.send(messages)).await.unwrap_or(Ok(()))?;
+        self.ended(format!("did not answer {what} within {ANSWER_DEADLINE:?}, and was killed")).await
     }
 
     async fn reap(self, call: Option<u64>) -> Result<(), Error> {

@@ -142,7 +142,16 @@ impl Server {
             Err(error) => return self.refuse_page(request, error.to_string(), None),
         };
         let items = page[key].take().to_string();
-        let next = page["nextCursor"].as_str().filter(|cursor| !cursor.is_empty()).map(str::to_owned);
+        let mut next = page["nextCursor"].as_str().filter(|cursor| !cursor.is_empty()).map(str::to_owned);
+        // A server that ignores cursors, or whose cursors go round in a circle, has told all that it has.
+        let asked = Purpose::List { list, cursor: next.clone() };
+        let earlier = if list == List::Tools { &draft.tools } else { &draft.prompts };
+        if items != "[]" && earlier.contains(&items) {
+            return vec![Event::PageListed { request, items: "[]".into(), next: None }];
+        }
+        if connection.requests.get(&request) == Some(&asked) {
+            next = None;
+        }
         let bytes = draft.tools.iter().chain(&draft.prompts).map(String::len).sum::<usize>() + items.len();
         if draft.pages >= MOST_PAGES || bytes > MAX_BYTES {
             let why = format!("its lists are over the limit of {MOST_PAGES} pages and {MAX_BYTES} bytes");

@@ -244,6 +244,10 @@ pub fn initialized() -> Arc<str> {
     r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#.into()
 }
 
+pub fn is_cancellation(line: &str) -> bool {
+    line.contains(CANCELLED) && value(line)["method"] == CANCELLED
+}
+
 pub fn cancellation(request: u64) -> Arc<str> {
     json!({"jsonrpc": "2.0", "method": CANCELLED, "params": {"requestId": request}}).to_string().into()
 }

@@ -14,6 +14,7 @@ use super::{
     CallId, Catalogue, Cause, Command, Identity, Notice, Report, Server, Timer, Work, http, question, stdio,
     toolbox,
 };
+use crate::keeper::ANSWER_DEADLINE;
 use crate::keeper::append_to_log;
 use crate::live::Signal;
 use crate::runtime::{Reporter, Runner, Task, Told, now_ms};
@@ -35,6 +36,8 @@ const CALLERS_TRIED: usize = 16;
 pub struct ServerRunner(Arc<Shared>);
 
 struct Shared {
+    /// Told of each frame of the server's.
+    heard: tokio::sync::Notify,
     id: String,
     services: Arc<Services>,
     sessions: Sessions,
@@ -61,13 +64,14 @@ impl Runner for ServerRunner {
     type Shared = (Arc<Services>, Sessions);
 
     fn new((services, sessions): &Self::Shared, id: &str) -> Self {
-        let (wire, progress) = Default::default();
+        let (wire, progress, heard) = Default::default();
         Self(Arc::new(Shared {
             id: id.to_owned(),
             services: services.clone(),
             sessions: sessions.clone(),
             wire,
             progress,
+            heard,
         }))
     }
 
@@ -85,7 +89,15 @@ impl Runner for ServerRunner {
             }
             Work::Offer { instance, .. } => Box::pin(worker(instance).offer()),
             Work::Send { instance, through } => {
-                Box::pin(worker(instance).send(server.outbox(through), server.catalogue.clone()))
+                let (worker, lines, catalogue) =
+                    (worker(instance), server.outbox(through), server.catalogue.clone());
+                let checks_life = server.identity.is_toolbox
+                    && lines.last().is_some_and(|(_, line)| rpc::is_cancellation(line));
+                Box::pin(async move {
+                    let check =
+                        async { if checks_life { worker.kill_unless_it_answers().await } else { Ok(()) } };
+                    futures::try_join!(worker.send(lines, catalogue), check).map(drop)
+                })
             }
             Work::Reap { instance } => {
                 self.0.services.forget_answers_of(&self.0.id);
@@ -201,6 +213,7 @@ impl Worker {
         (frame, within): (u64, Option<u64>),
         secrets: &Secrets,
     ) -> Result<Heard, Error> {
+        self.shared.heard.notify_waiters();
         let report = match incoming {
             Incoming::Message(mut message) => {
                 if let Message::Response { reply: Err(error), .. } = &mut message {
@@ -277,7 +290,11 @@ impl Worker {
     }
 
     /// Sends `lines` once linked, and again on each new link to the same keeper, which drops repeats.
-    async fn send(self, lines: Vec<(u64, Arc<str>)>, catalogue: Option<Arc<Catalogue>>) -> Result<(), Error> {
+    async fn send(
+        &self,
+        lines: Vec<(u64, Arc<str>)>,
+        catalogue: Option<Arc<Catalogue>>,
+    ) -> Result<(), Error> {
         self.reporter.durable().await?;
         let mut wire = self.shared.wire.subscribe();
         loop {
@@ -286,6 +303,31 @@ impl Worker {
                 Outlet::Remote(remote) => remote.send(&lines, catalogue.as_ref()),
             }
             wire.changed().await.map_err(|_| Error::unavailable())?;
+        }
+    }
+
+    /// The toolbox times its own commands, so nothing else would notice that it has stopped. A cancellation has no
+    /// answer, so a ping follows it.
+    async fn kill_unless_it_answers(&self) -> Result<(), Error> {
+        self.reporter.durable().await?;
+        let answered = async {
+            let Outlet::Keeper(keeper) = self.outlet(&mut self.shared.wire.subscribe()).await? else {
+                return Ok(());
+            };
+            let heard = self.shared.heard.notified();
+            keeper.ping().await;
+            heard.await;
+            Ok(())
+        };
+        match tokio::time::timeout(ANSWER_DEADLINE, answered).await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                self.ended(
+                    format!("did not answer within {ANSWER_DEADLINE:?}, and was killed"),
+                    Cause::Failed,
+                )
+                .await
+            }
         }
     }
 

@@ -17,6 +17,13 @@ pub struct Outlet {
 }
 
 impl Outlet {
+    /// No request has the id 0, so the answer changes nothing.
+    pub async fn ping(&self) {
+        self.outbox
+            .send(ToKeeper::Write { line: r#"{"jsonrpc":"2.0","id":0,"method":"ping"}"#.into() })
+            .await;
+    }
+
     pub async fn send(&self, lines: &[(u64, Arc<str>)]) {
         for (id, line) in lines.iter().filter(|(id, _)| *id > self.sent_through.load(Ordering::Relaxed)) {
             self.outbox.send(ToKeeper::Deliver { id: *id, floor: lines[0].0, line: line.to_string() }).await;

@@ -7,7 +7,9 @@ use relume_journal::Journal;
 use tokio::sync::oneshot;
 
 use super::supervisor::Supervise;
-use super::{Entity, Machine, Runner, TaskGuard, blocking, index, now_ms, stream_of, unless_it_panics};
+use super::{
+    Entity, Machine, Runner, TaskGuard, blocking, descriptors, index, now_ms, stream_of, unless_it_panics,
+};
 use crate::{Error, ErrorKind};
 
 const UNLOAD_AFTER: Duration = Duration::from_secs(60);
@@ -142,6 +144,7 @@ impl<R: Runner> Actor for EntityActor<R> {
         let stream = stream_of::<R::Entity>(&actor.seat.id);
         // An earlier life of this actor may have appends still in the queue.
         journal.sync_stream(&stream).await.map_err(Error::from)?;
+        descriptors::wait_for_some().await;
         let start = Machine::from_snapshot(&journal, &stream).await.unwrap_or_else(|error| {
             tracing::error!(%error, stream, "a snapshot cannot be read, so the whole stream is folded");
             Machine::default()
@@ -263,6 +266,7 @@ impl<R: Runner> Loaded<R> {
         let task = unless_it_panics(self.seat.runner.start(work, &self.machine.state, reporter));
         let me = me.clone();
         TaskGuard::spawn(async move {
+            descriptors::wait_for_some().await;
             if let Err(error) = task.await.unwrap_or_else(|panic| Err(Error::new(ErrorKind::Internal, panic)))
             {
                 let _ = me.send_message(Message::TaskFailed(error));

@@ -4,6 +4,7 @@
 //! [`Entity::pending`]. Start-up is a fold followed by that same step, so there is no recovery path.
 
 mod actor;
+pub mod descriptors;
 pub mod index;
 mod ledger;
 mod machine;

@@ -2,13 +2,14 @@ use futures::StreamExt;
 
 use crate::support::*;
 
+const LONG_SECRET: &str = "0123456789abcdef0123";
 const SECRET: &str = "s3cret +%41:é";
 
 async fn world() -> World {
     let client = |role| json!({"secret": SECRET, "role": role});
     let brief = json!({"secret": SECRET, "role": "observer", "tokenTtlSec": 3});
     let unset = json!({"secret": {"env": "NOT_SET"}, "role": "admin"});
-    let clients = json!({"observer": client("observer"), "developer": client("developer"), "admin": client("admin"), "brief": brief, "unset": unset});
+    let clients = json!({"observer": client("observer"), "developer": client("developer"), "admin": client("admin"), "brief": brief, "long": {"secret": LONG_SECRET, "role": "observer"}, "unset": unset});
     World::with_config(json!({"clients": clients})).await
 }
 
@@ -37,7 +38,7 @@ async fn each_role_has_exactly_its_routes() {
     }
     routes.retain(|(_, path)| path != "/health" && path != "/oauth/token");
     routes.sort_by_key(|(_, path)| path == "/shutdown");
-    assert_eq!(routes.len(), 58);
+    assert_eq!(routes.len(), 59);
     for (role, rank) in [("observer", 0), ("developer", 1), ("admin", 2)] {
         let token = token(&world, role).await;
         for (method, path) in &routes {
@@ -94,6 +95,13 @@ async fn the_grant_follows_the_rfc_and_guessing_is_slowed() {
     }
     assert_eq!(
         (grant(&world, "developer", SECRET).await.0, grant(&world, "admin", SECRET).await.0),
+        (429, 200)
+    );
+    for _ in 0..20 {
+        grant(&world, "long", "guess").await;
+    }
+    assert_eq!(
+        (grant(&world, "long", "guess").await.0, grant(&world, "long", LONG_SECRET).await.0),
         (429, 200)
     );
 }

@@ -161,3 +161,19 @@ async fn a_reload_during_a_kernels_release_stays_applied() {
     assert_eq!(world.get("/sessions/s/catalog").await["servers"][0]["state"], "ready");
     assert_eq!(world.eval("(await mcp.call('fake/echo')).content[0].text").await, "'echo'\n");
 }
+
+#[tokio::test]
+async fn a_server_whose_cursors_repeat_keeps_its_tools() {
+    for (cursors, count) in
+        [(json!({"0": "0"}), 5), (json!({"0": "5", "5": "5"}), 10), (json!({"0": "5", "5": "0"}), 10)]
+    {
+        let world = World::with_fake(json!({"cursors": cursors}), json!({})).await;
+        let names = world.offered().await;
+        assert_eq!(
+            names.iter().filter(|name| name.starts_with("mcp_fake_")).count(),
+            count,
+            "{cursors}: {names:?}"
+        );
+        assert_eq!(world.notices().await, [""; 0]);
+    }
+}

@@ -22,6 +22,7 @@ from relume_images import Images, is_picture
 from relume_mcp import Mcp
 from relume_saver import background_work, save
 from relume_session import Agents, History
+from relume_streams import Streams
 from relume_variables import Variables
 
 TYPE_CHECKING = False
@@ -48,6 +49,7 @@ class Executor:
         self.event_loop: EventLoop | None = None
         self.cell_count = 0
         self.interruptible = False
+        self.streams = Streams()
 
     def serve(self) -> None:
         sys.argv[:] = [""]
@@ -101,6 +103,7 @@ class Executor:
 
     def run_cell(self, code: str, saved: str | None) -> None:
         closing_text, error = "", None
+        self.streams.reopen_closed()
         try:
             try:
                 self.interruptible = True

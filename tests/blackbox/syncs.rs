@@ -1,0 +1,120 @@
+//! Syncs that fail or hang, and kills between them. strace puts those faults in, so these are opt-in.
+
+use std::fs;
+use std::path::Path;
+
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::Command;
+
+use crate::support::*;
+
+/// Starts a daemon under strace. Gives what it printed if it ends before it is ready, and else stops it.
+async fn start_with(world: &World, fault: &str) -> Option<Output> {
+    let calls = fault.split(':').next().unwrap();
+    let (trace, inject) = (format!("--trace={calls}"), format!("--inject={fault}"));
+    let arguments =
+        ["-f", "-qq", "-o/dev/null", &trace, &inject, world.binary.to_str().unwrap(), "daemon", "run"];
+    let mut strace = world.prepared(Command::new("strace"), &arguments).spawn().unwrap();
+    let (mut lines, mut stderr) = (BufReader::new(strace.stderr.take().unwrap()).lines(), String::new());
+    while let Some(line) = soon(lines.next_line()).await.unwrap() {
+        if line.contains("the daemon is ready") {
+            world.kill_daemon().await;
+            finished(strace).await;
+            return None;
+        }
+        stderr += &(line + "\n");
+    }
+    Some(Output { stderr, ..finished(strace).await })
+}
+
+fn unpack_format_1(world: &World) {
+    let _ = fs::remove_dir_all(world.home.join("journal"));
+    let archive = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1/home.tar.gz");
+    let mut tar = std::process::Command::new("tar");
+    assert!(tar.arg("-xzf").arg(archive).arg("-C").arg(&world.home).status().unwrap().success());
+}
+
+#[tokio::test]
+#[ignore = "needs strace"]
+async fn a_sync_that_fails_at_any_step_of_an_opening_is_an_error_and_loses_nothing() {
+    let world = World::started(Protocol::Chat).await;
+    let mut failures = 0;
+    for (call, loses_sled) in [("fsync", false), ("fdatasync", false), ("fsync", true), ("fdatasync", true)] {
+        for step in 1.. {
+            world.create(&format!("{call}-{loses_sled}-{step}")).await;
+            world.kill_daemon().await;
+            let dump = world.dump().await;
+            if loses_sled {
+                fs::remove_dir_all(world.home.join("journal/sled")).unwrap();
+            }
+            let ended = start_with(&world, &format!("{call}:error=EIO:when={step}+")).await;
+            world.start().await;
+            assert!(world.dump().await.starts_with(&dump));
+            let Some(Output { code, stderr, .. }) = ended else { break };
+            assert!(
+                code == Some(1) && stderr.contains("Input/output error") && !stderr.contains("panicked"),
+                "{call} {step}: {stderr}"
+            );
+            failures += 1;
+        }
+    }
+    assert!(failures >= 4, "{failures}");
+}
+
+#[tokio::test]
+#[ignore = "needs strace"]
+async fn a_migration_that_is_killed_at_any_step_is_finished_by_the_next_start() {
+    let world = World::new(Protocol::Chat).await;
+    unpack_format_1(&world);
+    let (dump, mut kills) = (world.dump().await, 0);
+    for call in ["fsync", "fdatasync", "rename", "unlink", "mkdir"] {
+        for step in 1.. {
+            unpack_format_1(&world);
+            if start_with(&world, &format!("/^{call}(at2?)?$:signal=KILL:when={step}")).await.is_none() {
+                break;
+            }
+            kills += 1;
+            assert!(world.dump().await.starts_with(&dump), "{call} {step}, before the next start");
+            world.start().await;
+            world.kill_daemon().await;
+            assert!(world.dump().await.starts_with(&dump), "{call} {step}");
+            assert!(
+                !["tail", "migration", "log.new"].iter().any(|name| world
+                    .home
+                    .join("journal")
+                    .join(name)
+                    .exists())
+            );
+        }
+    }
+    assert!(kills >= 20, "{kills}");
+}
+
+#[tokio::test]
+#[ignore = "needs strace and root"]
+async fn a_read_of_what_is_durable_waits_for_no_sync() {
+    let world = World::started(Protocol::Chat).await;
+    let input = world.start_cell("1").await;
+    world.turn(&input).await;
+    world.crash().await;
+    let pid = world.daemon()["pid"].to_string();
+    let arguments = ["-f", "--trace=fdatasync", "--inject=fdatasync:delay_enter=600s", "-p", &pid];
+    let mut strace = world.prepared(Command::new("strace"), &arguments).spawn().unwrap();
+    let mut said = BufReader::new(strace.stderr.take().unwrap());
+    read_until(&mut said, "attached").await;
+    let reads = async {
+        let mut seen = Vec::new();
+        while !String::from_utf8_lossy(&seen).contains("fdatasync(") {
+            soon(said.read_until(b'(', &mut seen)).await.unwrap();
+        }
+        for path in ["", "/history", "/configuration", "/status", &format!("/inputs/{input}")] {
+            world.get(&format!("/sessions/s{path}")).await;
+        }
+        world.events(0).await.until("tool_result").await;
+        world.get("/journal").await;
+    };
+    tokio::select! {
+        () = world.create("busy") => panic!("a write was acknowledged before its sync"),
+        () = reads => strace.kill().await.unwrap(),
+    }
+}
