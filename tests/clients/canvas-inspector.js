@@ -2,10 +2,15 @@
 
 import assert from "node:assert/strict";
 import { panelOf } from "./canvas-browser.js";
-import { becomes, exchange, messages, press, scene, shows } from "./canvas-scene.js";
+import { becomes, exchange, messages, press, scene, shows, stateOf } from "./canvas-scene.js";
 
 scene("the journal marks restarts, filters, follows, and has the exact request", {}, async (world, open) => {
-  const first = await exchange(world, "main", "Before ü", "Yes.");
+  await world.say("main", "Before ü");
+  const first = await world.model.next();
+  // A diff waits for the checkpoint that is taken beside the request, which could otherwise follow the turn's end.
+  await world.api("GET", "/sessions/main/diff");
+  first.answer("Yes.");
+  await becomes(() => stateOf(world, "main"), "idle");
   await world.kill();
   await world.start();
   await world.cell("main", "6 * 7");
