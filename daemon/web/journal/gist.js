@@ -29,12 +29,28 @@ function find(value, key, depth = 3) {
     .find(Boolean);
 }
 
+/** Undefined for any other input. @param {any} input */
+function rewindGist({ rewind, rewind_own: own }) {
+  if (own) return `rewind to #${own.to}, with the session's own changes${own.force ? ", forced" : ""}`;
+  if (rewind) return `rewind to #${rewind.to}${rewind.files ? ", with the whole checkpoint" : ""}`;
+  return undefined;
+}
+
+/** @param {any} data */
+function checkpointGist({ side, files }) {
+  return files.Err ? oneLine(`no files saved ${side} the turn: ${files.Err}`) : `files saved ${side} the turn`;
+}
+
 /** @param {Entry} entry */
 export function gistOf({ type, data }) {
   if (data === null || typeof data !== "object") return String(data ?? "");
   if (type === "request_recorded") return "sent to the model";
   if (type === "tool_called") return oneLine(`${data.call?.name} ${data.call?.arguments}`);
   if (type === "replied" && !data.text) return `${data.usage?.input ?? 0} tokens in, ${data.usage?.output ?? 0} out`;
+  if (type === "checkpoint_wanted") return `${data.side} the turn`;
+  if (type === "checkpointed") return checkpointGist(data);
+  const rewind = type === "input_accepted" && rewindGist(data.input ?? {});
+  if (rewind) return rewind;
   const telling = TELLING.map((key) => find(data, key)).find(Boolean);
   if (telling) return oneLine(plain(telling.slice(0, 400)));
   const scalars = Object.entries(data).filter(([, value]) => value !== "" && typeof value !== "object");
