@@ -3,5 +3,6 @@
 import "./canvas-crashes.js";
 import "./canvas-safety.js";
 import "./canvas-chat.js";
+import "./canvas-rewind.js";
 import "./canvas-board.js";
 import "./canvas-inspector.js";

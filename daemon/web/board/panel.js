@@ -2,9 +2,10 @@
 
 /** @import { Board } from "./board.js" */
 /** @import { Item } from "../state/types.js" */
-import { deleteSession, fork, rewind } from "../chat/actions.js";
+import { deleteSession, fork } from "../chat/actions.js";
 import { Chat } from "../chat/chat.js";
 import { submit } from "../chat/commands.js";
+import { rewind } from "../chat/rewind.js";
 import { get } from "../state/api.js";
 import { deltasOf } from "../state/conversation.js";
 import { layout, saveLayout } from "../state/layout.js";

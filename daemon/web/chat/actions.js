@@ -3,7 +3,6 @@
 /** @import { Item } from "../state/types.js" */
 import { call, get } from "../state/api.js";
 import { keep, newId, recall } from "../state/local.js";
-import { post } from "../state/outbox.js";
 import { summoned } from "../state/route.js";
 import { loadSession, sessions, titleOf } from "../state/sessions.js";
 import { formDialog } from "../ui/dialogs.js";
@@ -59,7 +58,7 @@ export async function fork(session, seq, draft = "") {
 }
 
 /** A branch at the user's own message starts before it, with its text to edit. @param {string} session @param {Item} item */
-async function pointOf(session, item) {
+export async function pointOf(session, item) {
   if (item.kind !== "user") return { seq: item.seq, draft: "" };
   const { items } = await get(`/sessions/${session}/history`, { before: item.seq, limit: 1 });
   return { seq: items[0]?.seq ?? 0, draft: item.text };
@@ -69,27 +68,6 @@ async function pointOf(session, item) {
 export async function forkAt(session, item) {
   const { seq, draft } = await pointOf(session, item);
   await fork(session, seq, draft);
-}
-
-/** @param {string} session @param {Item} [item] By default, the last turn is taken back. */
-export function rewind(session, item) {
-  const files = h("input", { type: "checkbox" });
-  const submit = async () => {
-    const point = item && (await pointOf(session, item));
-    post(session, { kind: "rewind", seq: point?.seq, files: files.checked }, "/rewind");
-    if (point?.draft) offerDraft(session, point.draft);
-  };
-  const what = !item
-    ? "the last turn"
-    : item.kind === "user"
-      ? "this message and all that follows"
-      : "all that follows";
-  formDialog(
-    { title: "Rewind the conversation", action: "Rewind", submit },
-    item && h("p", "quoted", item.text.slice(0, 300)),
-    h("p", "hint", `The model forgets ${what}. The journal keeps it, and the kernel stays as it is.`),
-    h("label", "check", files, "Also restore the workspace's files"),
-  );
 }
 
 /** @param {string} session @param {string} [input] By default, whichever turn runs. */

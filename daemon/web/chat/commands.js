@@ -7,7 +7,8 @@ import { go } from "../state/route.js";
 import { sessions } from "../state/sessions.js";
 import { toast } from "../ui/dialogs.js";
 import { showKeys } from "../ui/help.js";
-import { fork, newSession, rewind } from "./actions.js";
+import { fork, newSession } from "./actions.js";
+import { rewind } from "./rewind.js";
 import { chooseModel, configure, MODES } from "./settings.js";
 
 /** @param {string} id */

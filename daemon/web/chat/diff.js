@@ -1,6 +1,6 @@
 // What a turn did to the files. It is asked for only once its place is on the screen.
 
-/** @import { Diff } from "../state/types.js" */
+/** @import { Diff, Item } from "../state/types.js" */
 import { get, isMissing, messageOf } from "../state/api.js";
 import { patiently } from "../state/feed.js";
 import { loadSession, sessions } from "../state/sessions.js";
@@ -64,8 +64,8 @@ async function ownerOf(id, seq) {
   return source ? ownerOf(source.id, seq) : id;
 }
 
-/** @param {HTMLElement} element @param {string} session @param {number} seq */
-async function load(element, session, seq) {
+/** @param {HTMLElement} element @param {string} session @param {Item} call */
+async function load(element, session, { seq, input }) {
   try {
     const owner = await ownerOf(session, seq);
     /** @type {Diff} */
@@ -76,6 +76,8 @@ async function load(element, session, seq) {
       element,
       fold("diff", heading, () => [...filesView(files), is_cut && h("p", "hint", "The rest is too large to show.")]),
     );
+    // What the user typed is a turn of its own, however much its diff is like the last.
+    if (input) return;
     contents.set(element, JSON.stringify(files));
     if (element.parentElement) hideRepeats(element.parentElement);
   } catch (error) {
@@ -87,13 +89,13 @@ async function load(element, session, seq) {
   }
 }
 
-/** @param {string} session @param {number} seq One of the turn's items. */
-export function diffView(session, seq) {
+/** @param {string} session @param {Item} call One of the turn's calls. */
+export function diffView(session, call) {
   const element = h("div", "changes");
   const observer = new IntersectionObserver((entries) => {
     if (!entries.some((entry) => entry.isIntersecting)) return;
     observer.disconnect();
-    load(element, session, seq);
+    load(element, session, call);
   });
   observer.observe(element);
   return element;

@@ -1,10 +1,12 @@
 // A list of items as elements: calls joined with their results, turns with their diffs, and rewinds applied.
 
 /** @import { Item, Session } from "../state/types.js" */
+import { attempt } from "../ui/dialogs.js";
 import { arrange, button, h, icon, Keyed, setText } from "../ui/dom.js";
 import { CallView } from "./calls.js";
 import { diffView } from "./diff.js";
 import { messageView, noticeView } from "./items.js";
+import { undoRewind } from "./rewind.js";
 
 /** Each item that a rewind took back, with that rewind's notice. From the end, since a rewind can undo another. @param {Item[]} items */
 function takenBack(items) {
@@ -16,6 +18,23 @@ function takenBack(items) {
     else if (item.rewound_to !== undefined) [notice, keptThrough] = [item.seq, item.rewound_to];
   }
   return taken;
+}
+
+/** The notice of the last rewind, unless a turn has followed it. @param {Item[]} items */
+function undoable(items) {
+  const last = items.findLast((item) => item.kind !== "notice" || item.rewound_to !== undefined);
+  return last?.kind === "notice" ? last : undefined;
+}
+
+/** It is disabled meanwhile, since a second click would take back the first. @param {string} session */
+function undoButton(session) {
+  const undo = async () => {
+    element.disabled = true;
+    await attempt(() => undoRewind(session));
+    element.disabled = false;
+  };
+  const element = button("Undo", undo, "link");
+  return element;
 }
 
 /** @param {Item} item @param {Item | undefined} before */
@@ -33,10 +52,13 @@ export class HistoryView {
   /** The rewinds whose items the user wants to see. @type {Set<number>} */
   #revealed = new Set();
   #redraw = () => {};
+  /** @type {HTMLElement | null} */
+  #undo;
 
   /** @param {string | null} id Null where it is only to be read, with no actions or diffs. */
   constructor(id) {
     this.id = id;
+    this.#undo = id ? undoButton(id) : null;
   }
 
   /**
@@ -54,11 +76,12 @@ export class HistoryView {
     const isBusy = Boolean(session && session.state !== "idle");
     /** @type {HTMLElement[]} */
     const shown = [];
-    let lastCall = 0;
+    /** @type {Item | null} */
+    let lastCall = null;
     const endTurn = () => {
-      const [id, seq] = [this.id, lastCall];
-      if (id && seq) shown.push(this.#views.get(`diff ${seq}`, () => diffView(id, seq)));
-      lastCall = 0;
+      const [id, call] = [this.id, lastCall];
+      if (id && call) shown.push(this.#views.get(`diff ${call.seq}`, () => diffView(id, call)));
+      lastCall = null;
     };
     const endInherited = () => {
       endTurn();
@@ -71,7 +94,7 @@ export class HistoryView {
       if (rewind && !this.#revealed.has(rewind)) continue;
       if (item.kind === "tool_result" && calls.has(item.call ?? 0)) continue;
       if (beginsTurn(item, items[index - 1])) endTurn();
-      if (item.kind === "tool_call" && !item.input) lastCall = item.seq;
+      if (item.kind === "tool_call") lastCall = item;
       const element = item.call
         ? this.#call(item, results.get(item.call), isBusy && !rewind ? session : null, outputs)
         : this.#message(item, streamed);
@@ -81,6 +104,15 @@ export class HistoryView {
     if (forkedAt && items.at(-1)?.seq === forkedAt) endInherited();
     if (!isBusy) endTurn();
     arrange(this.element, shown);
+    this.#offerUndo(isBusy ? undefined : undoable(items));
+  }
+
+  /** @param {Item | undefined} item */
+  #offerUndo(item) {
+    const notice = item && this.#message(item);
+    if (!this.#undo || this.#undo.parentElement === notice) return;
+    if (notice) notice.append(this.#undo);
+    else this.#undo.remove();
   }
 
   /** @param {Item} item @param {Item | undefined} result @param {Session | null | undefined} busy @param {Map<number, string>} [outputs] */

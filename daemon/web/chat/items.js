@@ -5,8 +5,9 @@ import { attempt, copy } from "../ui/dialogs.js";
 import { fold, h, iconButton } from "../ui/dom.js";
 import { markdown } from "../ui/rendered.js";
 import { dated, oneLine, plain } from "../ui/text.js";
-import { forkAt, rewind } from "./actions.js";
+import { forkAt } from "./actions.js";
 import { imagesOf } from "./images.js";
+import { rewind } from "./rewind.js";
 
 const SHORT_NOTICE = 240;
 
@@ -18,7 +19,7 @@ function actionsOf(session, item) {
     "actions",
     iconButton("copy", "Copy", () => copy(item.text)),
     iconButton("fork", isUsers ? "Edit in a fork" : "Fork from here", () => attempt(() => forkAt(session, item))),
-    iconButton("rewind", isUsers ? "Rewind and edit" : "Rewind to here", () => rewind(session, item)),
+    iconButton("rewind", isUsers ? "Rewind and edit" : "Rewind to here", () => attempt(() => rewind(session, item))),
     h("time", { datetime: item.time, title: dated(item.time) }, `#${item.seq}`),
   );
 }

@@ -74,6 +74,8 @@
 /** @typedef {{position: number, stream: string, seq: number, time: string, type: string, data: any}} Entry */
 /** @typedef {{time: string, pid: number, follows_crash: boolean}} Start */
 /** @typedef {{files: {path: string, status: string, patch?: string | null}[], is_cut: boolean}} Diff */
+/** @typedef {"restore" | "merge" | "delete" | "recreate" | "conflict" | "skip"} FileAction */
+/** @typedef {{to: number, items: {path: string, action: FileAction}[], is_cut: boolean}} RewindPlan */
 /** @typedef {{id: string, description: string, argument_hint?: string | null}} Command */
 /**
  * @template T
