@@ -90,7 +90,7 @@ async fn a_sled_that_may_be_stale_mends_the_records_and_not_the_index() {
 }
 
 #[tokio::test]
-async fn a_gap_in_a_sealed_segment_is_found_in_the_background_and_mended_by_the_next_opening() {
+async fn a_gap_in_a_sealed_segment_is_found_in_the_background_and_mended_by_a_reopening() {
     let folder = four_appends().await;
     let journal = Journal::open(folder.path()).unwrap();
     store(&journal, Append::new("c", 1, 0).record(Payload::from_bytes(&noise(0, 9 << 20)))).await;
@@ -100,11 +100,29 @@ async fn a_gap_in_a_sealed_segment_is_found_in_the_background_and_mended_by_the_
     flip_every(&folder.path().join(FIRST_SEGMENT), "victim");
 
     let journal = Journal::open(folder.path()).unwrap();
-    while !folder.path().join("log/damaged").exists() {
-        assert_eq!(texts(&journal, "a").unwrap()[2], "victim");
-    }
+    assert!(matches!(journal.ended().await, Error::Damaged(_)));
+    assert_eq!(texts(&journal, "a").unwrap()[2], "victim");
     let journal = journal.reopen().unwrap();
     assert!(content_of(&journal).await == whole && journal.check_files().unwrap().damage.is_empty());
+
+    fs::write(folder.path().join("log/damaged"), "").unwrap();
+    drop(journal.reopen().unwrap());
+    assert!(!folder.path().join("log/damaged").exists());
+}
+
+#[tokio::test]
+async fn a_commit_that_the_log_loses_before_sled_has_it_is_mended_from_memory() {
+    let folder = four_appends().await;
+    let journal = Journal::open(folder.path()).unwrap();
+    // This lock is how a reader keeps sled from being fed.
+    let pause = fs::File::open(folder.path().join("log/watermark")).unwrap();
+    pause.lock().unwrap();
+    store(&journal, append("a", 5, &["newest"])).await;
+    let whole = content_of(&journal).await;
+    flip_every(&folder.path().join(FIRST_SEGMENT), "newest");
+    drop(pause);
+    assert!(matches!(journal.ended().await, Error::Damaged(_)));
+    assert!(content_of(&journal.reopen().unwrap()).await == whole);
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::io::Errno;
 
 use crate::Error;
 
@@ -15,6 +16,10 @@ pub const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 /// Turns an I/O error into one that names the file.
 pub fn at(path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| Error::Storage(format!("{}: {error}", path.display()))
+}
+
+pub fn is_bad_sector(error: &io::Error) -> bool {
+    Errno::from_io_error(error) == Some(Errno::IO)
 }
 
 pub fn open_for_update(path: &Path) -> Result<File, Error> {

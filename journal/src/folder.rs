@@ -49,7 +49,12 @@ impl Folder {
     fn upgrade(&self) -> Result<(), Error> {
         match format_of(&self.dir)? {
             Some(Format::Two) => {}
-            Some(Format::One) => self.migrate()?,
+            Some(Format::One) => self.migrate().map_err(|error| match error {
+                Error::Storage(why) => Error::Storage(format!(
+                    "{why}. Migrating it from format 1 needs free room of up to twice its size"
+                )),
+                other => other,
+            })?,
             None => {
                 sync_path(&self.dir.join(".."))?;
                 self.begin_with(&MemoryDisk::default())?;
@@ -108,11 +113,9 @@ impl Medium for Folder {
         if !is_at(&self.lock, &self.dir.join("lock")) {
             return Err(Error::Storage(format!("{} was moved or removed while in use", self.dir.display())));
         }
-        self.upgrade()?;
-        let mut disk = match recovery::open_for_writing(&self.dir) {
-            Err(Error::Storage(_)) if fs::remove_file(self.dir.join("ballast")).is_ok() => {
-                recovery::open_for_writing(&self.dir)
-            }
+        let open = || self.upgrade().and_then(|()| recovery::open_for_writing(&self.dir));
+        let mut disk = match open() {
+            Err(Error::Storage(_)) if fs::remove_file(self.dir.join("ballast")).is_ok() => open(),
             opened => opened,
         }?;
         if let Err(error) = self.make_room(after_failure) {

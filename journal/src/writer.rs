@@ -41,6 +41,8 @@ pub struct Queue {
     pub waiting_bytes: usize,
     /// Heads of the streams that have appends not yet in the store, and of some that had lately.
     heads: HashMap<String, u64>,
+    /// How often heads were forgotten.
+    prunings: u64,
     /// The heads and index entries that unsynced writes change, each with the number of the last such write.
     unsynced_keys: BTreeMap<Vec<u8>, u64>,
     pub position: u64,
@@ -83,18 +85,20 @@ impl Writer {
 
     /// Queues `write`, and returns the journal's position after it.
     pub fn enqueue(&self, write: Write, bytes: usize) -> Result<u64, Error> {
-        let mut queue = self.queue();
+        let with_records = match &write {
+            Write::Append(append) if !append.payloads.is_empty() => Some(append),
+            _ => None,
+        };
+        let mut queue = match with_records {
+            Some(append) => self.queue_with_head_of(&append.stream)?,
+            None => self.queue(),
+        };
         if let Some(refusal) = &queue.refusal {
             return Err(refusal.clone());
         }
         let before = queue.position;
-        if let Write::Append(Append { stream, first_seq, payloads, .. }) = &write
-            && !payloads.is_empty()
-        {
-            let head = match queue.heads.get(stream) {
-                Some(&head) => head,
-                None => self.read(|reader| reader.head(stream))?,
-            };
+        if let Some(Append { stream, first_seq, payloads, .. }) = with_records {
+            let head = queue.heads[stream];
             if *first_seq != head + 1 {
                 return Err(Error::Conflict {
                     stream: stream.clone(),
@@ -115,6 +119,22 @@ impl Writer {
         queue.waiting.push((before, write));
         queue.waiting_bytes += bytes;
         Ok(queue.position)
+    }
+
+    /// The store is read with the queue unlocked, so that a slow read holds up no other append.
+    fn queue_with_head_of(&self, stream: &str) -> Result<MutexGuard<'_, Queue>, Error> {
+        let mut queue = self.queue();
+        while queue.refusal.is_none() && !queue.heads.contains_key(stream) {
+            let prunings = queue.prunings;
+            drop(queue);
+            let head = self.read(|reader| reader.head(stream))?;
+            queue = self.queue();
+            // Meanwhile a later head may have come and been forgotten.
+            if queue.prunings == prunings {
+                queue.heads.entry(stream.to_owned()).or_insert(head);
+            }
+        }
+        Ok(queue)
     }
 
     /// Ends the lingering of the queue, unless all that the caller needs has left it.
@@ -228,6 +248,7 @@ impl Queue {
     fn forget_synced(&mut self, synced_writes: u64) {
         self.unsynced_keys.retain(|_, write| *write > synced_writes);
         if self.heads.len() > REMEMBERED_HEADS {
+            self.prunings += 1;
             self.heads.retain(|stream, _| self.unsynced_keys.contains_key(&layout::named(HEADS, stream)));
         }
     }

@@ -76,6 +76,32 @@ async fn on_a_full_disk_nothing_is_acknowledged_and_work_goes_on_once_there_is_r
 
 #[tokio::test]
 #[ignore = "needs root"]
+async fn a_large_journal_opens_on_a_full_disk_after_a_reboot() {
+    let mut world = World::new(Protocol::Chat).await;
+    let _mount = Mount::over(&mut world, &["-t", "tmpfs", "-o", "size=128m"], "tmpfs".as_ref());
+    let journal = relume_journal::Journal::open(world.home.join("journal")).unwrap();
+    let mut noise = blake3::Hasher::new().finalize_xof();
+    for key in 0..8000 {
+        let mut value = vec![0; 3000];
+        noise.fill(&mut value);
+        let append = relume_journal::Append::new("filler", 1, 0).index(format!("filler/{key}"), Some(value));
+        journal.append(append).await.unwrap();
+    }
+    journal.sync_all().await.unwrap();
+    drop(journal);
+    world.start().await;
+    world.create("kept").await;
+    world.kill_daemon().await;
+    // To the journal, a new mount is a reboot, after which sled must be rebuilt.
+    run(Command::new("mount").arg("--bind").arg(&world.home).arg(&world.home));
+    let _new_mount = Mount(world.home.clone());
+    assert!(fs::write(world.home.join("filler"), vec![1; 128 << 20]).is_err());
+    world.start().await;
+    world.get("/sessions/kept").await;
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
 async fn a_keeper_that_cannot_start_on_a_full_disk_gives_that_as_the_cause() {
     let world = World::started(Protocol::Chat).await;
     let folder = world.home.join("run");

@@ -63,6 +63,41 @@ async fn a_sync_that_fails_at_any_step_of_an_opening_is_an_error_and_loses_nothi
 
 #[tokio::test]
 #[ignore = "needs strace"]
+async fn a_mending_of_the_log_that_fails_at_any_sync_harms_nothing() {
+    let world = World::started(Protocol::Chat).await;
+    let segment = world.home.join("journal/log/0000000000000000.log");
+    for step in 1..=8 {
+        world.cell(&format!("'{step}' * 2000")).await;
+        world.ok(&["daemon", "stop"]).await;
+        let (dump, mut bytes) = (world.dump().await, fs::read(&segment).unwrap());
+        bytes[5] ^= 1;
+        fs::write(&segment, bytes).unwrap();
+        start_with(&world, &format!("fsync:error=EIO:when={step}")).await;
+        world.start().await;
+        assert!(world.dump().await.starts_with(&dump), "{step}");
+        world.ok(&["journal", "verify"]).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs strace"]
+async fn a_file_that_cannot_be_read_leaves_what_the_others_hold() {
+    let world = World::started(Protocol::Chat).await;
+    world.create("kept").await;
+    world.ok(&["daemon", "stop"]).await;
+    for (file, command) in [("sled/db", "dump"), ("log/0000000000000000.log", "salvage")] {
+        let (dump, path) = (world.dump().await, world.home.join("journal").join(file));
+        let faults =
+            ["-f", "-qq", "-o/dev/null", "--inject=read,pread64:error=EIO", "-P", path.to_str().unwrap()];
+        let arguments = [&faults[..], &[world.binary.to_str().unwrap(), "journal", command]].concat();
+        let output = finished(world.prepared(Command::new("strace"), &arguments).spawn().unwrap()).await;
+        assert_eq!(output.code, Some(0), "{command}: {}", output.stderr);
+        assert_eq!(world.dump().await, dump);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs strace"]
 async fn a_migration_that_is_killed_at_any_step_is_finished_by_the_next_start() {
     let world = World::new(Protocol::Chat).await;
     unpack_format_1(&world);

@@ -211,6 +211,39 @@ test("pickers change the model, the mode and the session, and a rewind gives the
   await terminal.shows("has rewound", /─\n› remember this\n─/);
 });
 
+test("a rewind with files lists them first, does not force a conflict by default, and can be undone", async (t) => {
+  const [world, terminal] = await attached(t, { approval: "auto" });
+  world.write("notes", "old\n");
+  terminal.enter("change it");
+  (await world.model.next()).call("shell", { command: "echo new >notes; echo >made" });
+  (await world.model.next()).answer("changed");
+  await terminal.shows("changed", IDLE);
+  world.write("notes", "mine\n");
+  const askToRewind = async () => {
+    terminal.enter("/rewind");
+    await terminal.shows("before which message?");
+    terminal.press("Enter");
+    await terminal.shows("What is to go back?");
+    terminal.press("f");
+    await terminal.shows(/delete +made/, /conflict +notes/, "1 of these files");
+  };
+  await askToRewind();
+  terminal.press("Enter");
+  await terminal.shows(IDLE);
+  assert.equal(world.read("notes"), "mine\n");
+
+  await askToRewind();
+  terminal.press("f");
+  await terminal.shows("has rewound", /─\n› change it\n─/);
+  assert.equal(world.read("notes"), "old\n");
+  terminal.press("C-u");
+  terminal.enter("/unrewind");
+  await terminal.shows(/recreate +made/, "Change these files?");
+  terminal.press("y");
+  await terminal.shows(/has rewound[^]*has rewound/);
+  assert.deepEqual([world.read("notes"), world.read("made")], ["mine\n", "\n"]);
+});
+
 test("a first start walks through set-up, and cells work meanwhile", async (t) => {
   const world = await World.open(t, { model: undefined, providers: undefined });
   const terminal = await Terminal.open(world, "relume");

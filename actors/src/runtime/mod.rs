@@ -55,6 +55,14 @@ pub trait Entity: Default + PartialEq + Serialize + DeserializeOwned + Send + Sy
         Ok(0)
     }
 
+    /// Drops what the rest of the state gives again, so that a snapshot does not hold it twice.
+    fn drop_derived(&mut self) {}
+
+    /// Undoes that. False if this build cannot, and so cannot use the snapshot.
+    fn restore_derived(&mut self) -> bool {
+        true
+    }
+
     /// What should be in progress now.
     fn pending(&self) -> Vec<Self::Work>;
 

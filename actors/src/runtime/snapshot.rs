@@ -17,9 +17,12 @@ impl<E: Entity> Machine<E> {
         let Some(bytes) = journal.index_entry(&format!("{PREFIX}{stream}")).await? else {
             return Ok(Self::default());
         };
-        let (seq, last_event_ms, state) = relume_journal::decode(&bytes).map_err(|cause| {
+        let (seq, last_event_ms, mut state): (_, _, E) = relume_journal::decode(&bytes).map_err(|cause| {
             relume_journal::Error::Damaged(format!("the snapshot of {stream} does not decode: {cause}"))
         })?;
+        if !state.restore_derived() {
+            return Ok(Self::default());
+        }
         Ok(Self { state, seq, last_event_ms, snapshot_bytes: bytes.len(), ..Self::default() })
     }
 
@@ -29,7 +32,10 @@ impl<E: Entity> Machine<E> {
         if self.bytes_since_snapshot < self.snapshot_bytes.max(EVERY_BYTES) {
             return Ok(append);
         }
-        let payload = Payload::encode(&(self.seq, self.last_event_ms, &self.state))?;
+        self.state.drop_derived();
+        let payload = Payload::encode(&(self.seq, self.last_event_ms, &self.state));
+        self.state.restore_derived();
+        let payload = payload?;
         (self.snapshot_bytes, self.bytes_since_snapshot) = (payload.size(), 0);
         Ok(append.index_payload(format!("{PREFIX}{stream}"), payload))
     }

@@ -228,6 +228,23 @@ impl Entity for Session {
         Ok(bytes)
     }
 
+    fn drop_derived(&mut self) {
+        if let Self::Open(open) = self
+            && open.encode_last_request().is_some_and(|request| request == open.request)
+        {
+            open.request = String::new();
+        }
+    }
+
+    fn restore_derived(&mut self) -> bool {
+        let Self::Open(open) = self else { return true };
+        if !open.request.is_empty() || open.requested_items.is_none() {
+            return true;
+        }
+        open.request = open.encode_last_request().unwrap_or_default();
+        !open.request.is_empty()
+    }
+
     fn pending(&self) -> Vec<Work> {
         match self {
             Self::Absent => Vec::new(),
@@ -294,6 +311,13 @@ impl Open {
     /// The last request as it was recorded, with its images by reference.
     pub fn last_request(&self) -> &str {
         &self.request
+    }
+
+    /// `None` if the context or the items of that request have changed since, or this build's encoders have.
+    fn encode_last_request(&self) -> Option<String> {
+        let (_, items) =
+            self.requested_items.filter(|(encoder, _)| *encoder == crate::model::ENCODER_VERSION)?;
+        Some(crate::model::encode(self.context.as_ref()?, self.transcript.get(..items)?))
     }
 
     /// The request that the state calls for now.

@@ -7,7 +7,7 @@ use crate::checkpoints::Checkpoints;
 use crate::runtime::blocking;
 use crate::sandbox::Confinement;
 use crate::session::branches::{Fork, Marks, Scope, Target, Timeline};
-use crate::session::{self, Command, Session};
+use crate::session::{self, Command, Session, history};
 use crate::{Diff, Error, ErrorKind, FileAction, PlannedFile, Rewind};
 
 const MOST_PLANNED_FILES: usize = 5000;
@@ -17,7 +17,7 @@ const MOST_PLANNED_FILES: usize = 5000;
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct RewindPlan {
-    /// The point in the history that it would go back to.
+    /// The last history item that it would keep, or 0 for none.
     pub to: u64,
     /// In order of path.
     pub items: Vec<PlannedFile>,
@@ -74,8 +74,11 @@ impl Tree {
         let (workspace, sandbox, timeline) = self.once_checkpointed(id).await?;
         let (to, scope) =
             resolve(rewind, timeline.clone()).await?.rewind().unwrap_or((0, Scope::Conversation));
+        let line = timeline.clone();
+        let last_kept = blocking(move || history::page_before(&line, to + 1, 1)).await??.items.pop();
+        let last_kept = last_kept.map_or(0, |item| item.seq);
         if scope == Scope::Conversation {
-            return Ok(RewindPlan { to, ..RewindPlan::default() });
+            return Ok(RewindPlan { to: last_kept, ..RewindPlan::default() });
         }
         let services = self.0.services.clone();
         let plan = move |checkpoints: Checkpoints| {
@@ -96,7 +99,7 @@ impl Tree {
             items.sort_by_key(|file| file.action != FileAction::Conflict);
             items.truncate(MOST_PLANNED_FILES);
         }
-        Ok(RewindPlan { to, items, is_cut })
+        Ok(RewindPlan { to: last_kept, items, is_cut })
     }
 
     /// The session's workspace, sandbox and timeline, once the checkpoints that are due have been taken.

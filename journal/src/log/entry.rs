@@ -32,7 +32,8 @@ impl Entry {
     /// Its changes. Each value is a [`Stored`].
     pub fn batch(&self) -> Result<Batch, Error> {
         let mut batch = Batch::new();
-        match compression::unpack(&self.packed_batch).and_then(|bytes| batch::decode_into(&bytes, &mut batch))
+        match compression::unpack(&self.packed_batch, None)
+            .and_then(|bytes| batch::decode_into(&bytes, &mut batch))
         {
             Some(()) => Ok(batch),
             None => {
@@ -53,6 +54,12 @@ pub struct Location {
     pub address: u64,
     pub length: u32,
     pub checksum: u32,
+}
+
+impl Location {
+    pub fn of(packed: &[u8], address: u64) -> Self {
+        Self { address, length: packed.len() as u32, checksum: crc32fast::hash(packed) }
+    }
 }
 
 impl<'a> Stored<'a> {
@@ -118,18 +125,12 @@ pub fn encode(
             value.insert(0, INLINE);
             continue;
         }
-        let start = bytes.len();
-        packer.pack(value, &mut bytes)?;
-        let packed = &bytes[start..];
-        let location = Location {
-            address: address + start as u64,
-            length: packed.len() as u32,
-            checksum: crc32fast::hash(packed),
-        };
+        let (packed, location) = packer.pack_value(std::mem::take(value), address + bytes.len() as u64)?;
+        bytes.extend(packed);
         *value = [vec![IN_LOG], crate::encode(&location)?].concat();
     }
     let batch_start = bytes.len();
-    packer.pack(&batch::encode(batch), &mut bytes)?;
+    bytes.extend(packer.pack(&batch::encode(batch))?);
     let header = Header {
         position,
         values_bytes: (batch_start - HEADER_BYTES) as u64,

@@ -106,7 +106,9 @@ impl Log {
     }
 
     fn value_at(&self, location: Location) -> Result<Option<Vec<u8>>, Error> {
-        Ok(self.bytes_at(location)?.and_then(|packed| compression::unpack(&packed)))
+        let Some(packed) = self.bytes_at(location)? else { return Ok(None) };
+        let base = compression::base_of(&packed).map(|base| self.bytes_at(base)).transpose()?.flatten();
+        Ok(compression::unpack(&packed, base.and_then(|base| compression::unpack(&base, None)).as_deref()))
     }
 
     /// Gives `None` if they are gone or fail their checksum.

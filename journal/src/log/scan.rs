@@ -12,9 +12,10 @@ use std::sync::Arc;
 use super::Log;
 use super::entry::{self, Entry, HEADER_BYTES, Header, MARK, Stored};
 use crate::Error;
-use crate::files::at;
+use crate::files::{at, is_bad_sector};
 
 const READ_AHEAD_BYTES: usize = 32 << 10;
+const SECTOR_BYTES: u64 = 4 << 10;
 
 pub enum Scanned {
     Entry(Entry),
@@ -105,11 +106,12 @@ impl<'a> Scan<'a> {
     fn read(&mut self, address: u64, length: usize) -> Result<Vec<u8>, Error> {
         let Some(start) = self.log.segment_of(address) else { return Ok(Vec::new()) };
         let failed = |error| at(&self.log.path_of(start))(error);
+        let synced_bytes = self.log.segment_after(start).unwrap_or(self.synced_end()).saturating_sub(start);
         let segment = match &mut self.segment {
             Some(segment) if segment.start == start => segment,
             other => {
                 let file = self.log.file_of(start).map_err(failed)?;
-                other.insert(Segment { start, file, buffer: Vec::new(), buffer_offset: 0 })
+                other.insert(Segment { start, file, synced_bytes, buffer: Vec::new(), buffer_offset: 0 })
             }
         };
         let room = self.log.segment_after(address).map_or(usize::MAX, |next| (next - address) as usize);
@@ -121,6 +123,8 @@ impl<'a> Scan<'a> {
 struct Segment {
     start: u64,
     file: Arc<File>,
+    /// How much of the file is known to hold committed entries.
+    synced_bytes: u64,
     buffer: Vec<u8>,
     buffer_offset: u64,
 }
@@ -143,8 +147,27 @@ impl Segment {
             match self.file.read_exact_at(&mut self.buffer, offset) {
                 // A live writer has trimmed the file.
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => {}
+                Err(error) if is_bad_sector(&error) => return self.fill_around_bad_sectors(),
                 read => return read,
             }
         }
+    }
+
+    /// A bad sector reads as zeros, which makes a gap. Past what is known to be synced, zeros would pass for the
+    /// log's end, so there it stays an error.
+    fn fill_around_bad_sectors(&mut self) -> io::Result<()> {
+        let (mut offset, mut rest) = (self.buffer_offset, self.buffer.as_mut_slice());
+        while !rest.is_empty() {
+            let length = rest.len().min((SECTOR_BYTES - offset % SECTOR_BYTES) as usize);
+            let (sector, after) = rest.split_at_mut(length);
+            match self.file.read_exact_at(sector, offset) {
+                Err(error) if is_bad_sector(&error) && offset + length as u64 <= self.synced_bytes => {
+                    sector.fill(0)
+                }
+                read => read?,
+            }
+            (offset, rest) = (offset + length as u64, after);
+        }
+        Ok(())
     }
 }

@@ -163,9 +163,12 @@ impl Storage for Disk {
     }
 
     fn close(self: Box<Self>) -> Result<(), Error> {
-        let (Ok(appender), Some(folder)) = (&self.appender, self.folder.clone()) else { return Ok(()) };
-        appender.lock().sync_watermark()?;
-        self.hand_over()?;
+        let Some(folder) = self.folder.clone() else { return Ok(()) };
+        // A full disk has no room to feed sled, and none to rebuild it after a reboot, so it is closed as it is.
+        if let Ok(appender) = &self.appender {
+            appender.lock().sync_watermark()?;
+            self.hand_over()?;
+        }
         let replica = Arc::into_inner(self.replica.into_inner()).ok_or(Error::Closed)?;
         replica.close(&folder.join(super::recovery::SLED))
     }

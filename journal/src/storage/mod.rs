@@ -28,7 +28,7 @@ pub trait Medium: Send + Sync {
     fn has_room(&self) -> bool;
 }
 
-/// Reads that see only what is synced, and never wait for a sync.
+/// Reads that see only what is synced, and never wait for a commit.
 pub trait Source: Send + Sync {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error>;
 

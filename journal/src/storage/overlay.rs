@@ -50,6 +50,10 @@ impl Overlay {
         changes.map(|(key, change)| (key.clone(), change.value.clone())).collect()
     }
 
+    pub fn all(&self) -> Batch {
+        self.page(&[], &[], usize::MAX)
+    }
+
     /// Of up to `limit` keys from `from` on, drops those that sled has once it reaches `end`. Returns the next key.
     pub fn forget(&mut self, end: u64, from: &[u8], limit: usize) -> Option<Vec<u8>> {
         let seen: Vec<_> =

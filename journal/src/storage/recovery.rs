@@ -8,6 +8,7 @@ use super::disk::Disk;
 use super::overlay::Overlay;
 use super::replica::Replica;
 use super::rewrite::{self, Rewrite};
+use super::sled::DATA_FILE;
 use super::{Source, Storage};
 use crate::Error;
 use crate::files::{at, exchange, remove, sync_path};
@@ -21,6 +22,7 @@ pub const NEW_SLED: &str = "sled.new";
 const OLD_SLED: &str = "sled.old";
 /// A file in the log's folder that tells the next opening to check every segment.
 pub const DAMAGE_NOTE: &str = "damaged";
+const SPARE_BYTES: u64 = 16 << 20;
 
 /// Opens the journal in `folder` for writing. The caller holds its lock.
 pub fn open_for_writing(folder: &Path) -> Result<Disk, Error> {
@@ -31,9 +33,13 @@ pub fn open_for_writing(folder: &Path) -> Result<Disk, Error> {
     let mut found = recover(log, folder, folder).inspect_err(|_| _ = remove(&folder.join(NEW_SLED)))?;
     if let Some(damage) = found.log_damage.take() {
         match mend_log(&found, folder) {
+            // `found` no longer describes the files, so from here on every error must end the opening.
             Ok(()) => {
-                tracing::warn!("the journal's log was mended from sled, with no record lost: {damage}");
                 drop(found);
+                sync_path(folder)?;
+                tracing::warn!("the journal's log was mended from sled, with no record lost: {damage}");
+                remove(&folder.join(NEW_LOG))?;
+                remove(&folder.join(SLED))?;
                 found = rebuild(Arc::new(Log::open(&folder.join(LOG))?), folder)?;
             }
             // Reads that need neither the gap nor the end of the log still work.
@@ -43,6 +49,8 @@ pub fn open_for_writing(folder: &Path) -> Result<Disk, Error> {
             }
             Err(error) => return remove(&folder.join(NEW_LOG)).and(Err(error)),
         }
+    } else {
+        remove(&folder.join(LOG).join(DAMAGE_NOTE))?;
     }
     let Found { mut disk, is_torn, is_rebuilt, .. } = found;
     let last = disk.overlay.get_mut().last;
@@ -87,14 +95,17 @@ fn recover(log: Arc<Log>, sled_parent: &Path, folder: &Path) -> Result<Found, Er
         known_position = replica.checkpoint().position;
         resume(log.clone(), replica, true)
     });
-    let why = match resumed {
+    let (why, is_useless) = match resumed {
         Ok(found) => return Ok(found),
-        Err(Error::Damaged(why)) => why,
-        Err(other) => other.to_string(),
+        Err(Error::Damaged(why)) => (why, true),
+        Err(other) => (other.to_string(), false),
     };
     let log_damage = match last_entry(&log) {
         Ok(last) if last.position < known_position => lost_positions(last.position, known_position),
         Ok(_) => {
+            if is_useless && !has_room_for_second_sled(sled_parent) {
+                remove(&sled_folder)?;
+            }
             let mut found = rebuild(log, sled_parent)?;
             *found.disk.rebuilt_because.get_mut() = Some(why);
             return Ok(found);
@@ -192,9 +203,7 @@ fn mend_log(found: &Found, folder: &Path) -> Result<(), Error> {
     }
     // Index entries are replaced in place, so a sled that may be stale cannot vouch for them.
     Rewrite { keeps_index: found.is_sled_trusted }.write(&found.disk, &folder.join(NEW_LOG))?;
-    exchange(&folder.join(NEW_LOG), &folder.join(LOG))?;
-    sync_path(folder)?;
-    remove(&folder.join(NEW_LOG))
+    exchange(&folder.join(NEW_LOG), &folder.join(LOG))
 }
 
 /// Proves that `disk` has all that can still be read of its log, so that a sled of another journal mends nothing.
@@ -216,6 +225,12 @@ fn check_against_log(disk: &Disk) -> Result<(), Error> {
         }
     }
     Ok(())
+}
+
+/// Whether a copy of the sled in `folder` fits, with room to spare for the commits that come meanwhile.
+pub fn has_room_for_second_sled(folder: &Path) -> bool {
+    let bytes = fs::metadata(folder.join(SLED).join(DATA_FILE)).map_or(0, |data| data.len());
+    rustix::fs::statvfs(folder).is_ok_and(|disk| disk.f_bavail * disk.f_frsize > bytes + SPARE_BYTES)
 }
 
 /// Puts [`NEW_SLED`] in the place of [`SLED`]. A crash in between leaves no sled, and the next opening builds one.

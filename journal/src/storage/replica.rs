@@ -1,4 +1,4 @@
-//! The log's keys and values in sled, up to a checkpoint. sled is fed from the log alone, so it can always be rebuilt.
+//! The log's keys and values in sled, up to a checkpoint. It can always be rebuilt from the log.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -141,7 +141,7 @@ impl Replica {
     }
 
     /// After a kill sled has a prefix of its writes. The checkpoint comes last, so the log covers what is missing.
-    fn write(&self, batch: Batch, checkpoint: Checkpoint) -> Result<(), Error> {
+    pub fn write(&self, batch: Batch, checkpoint: Checkpoint) -> Result<(), Error> {
         self.given_bytes.fetch_add(size_of_batch(&batch) as u64, Relaxed);
         for (key, value) in batch {
             self.sled.set(&key, value.map(|value| seal(&key, &value)))?;

@@ -30,7 +30,8 @@ impl Found {
         let sled = Replica::open_untrusted(&scratch.path().join(SLED)).ok();
         let (mut scan, mut logged) = (log.scan(0), BTreeMap::new());
         let mut last_position = sled.as_ref().map_or(0, |sled| sled.checkpoint().position);
-        while let Some(scanned) = scan.next()? {
+        let mut knows_its_end = log.watermark.is_some();
+        while let Some(scanned) = scan.next().inspect_err(|_| knows_its_end = false).unwrap_or(None) {
             let Scanned::Entry(entry) = scanned else { continue };
             last_position = last_position.max(entry.checkpoint.position);
             for (key, stored) in entry.batch()? {
@@ -39,7 +40,8 @@ impl Found {
                 }
             }
         }
-        let last_position = log.watermark.map(|watermark| watermark.position.max(last_position));
+        let last_position =
+            knows_its_end.then(|| log.watermark.unwrap_or_default().position.max(last_position));
         Ok(Self { log, logged, sled, last_position })
     }
 

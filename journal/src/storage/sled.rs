@@ -1,13 +1,13 @@
 //! sled 0.34, behind guards that turn its panics and its silent losses into errors.
 
 use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use crate::Error;
-use crate::files::{LOCK_TIMEOUT, at, lock_within, open_for_update};
+use crate::files::{LOCK_TIMEOUT, at, is_bad_sector, lock_within, open_for_update};
 
 /// Fixed at creation. sled keeps two or three in memory, and rewrites one as it opens.
 pub const SEGMENT_BYTES: usize = 1 << 20;
@@ -130,11 +130,12 @@ fn remove_unfinished_snapshots(folder: &Path) -> Result<(), Error> {
     Ok(())
 }
 
-/// An error of the disk is passed on. Any other error, or a panic, means that sled's files are damaged.
+/// A refusal, such as a full disk's, is passed on. A bad sector, any other error or a panic means damage.
 fn guarded<T>(operation: impl FnOnce() -> sled::Result<T>) -> Result<T, Error> {
+    let is_damage = |error: &io::Error| error.kind() == ErrorKind::UnexpectedEof || is_bad_sector(error);
     match catch_unwind(AssertUnwindSafe(operation)) {
         Ok(Ok(value)) => Ok(value),
-        Ok(Err(sled::Error::Io(error))) if error.kind() != ErrorKind::UnexpectedEof => Err(error.into()),
+        Ok(Err(sled::Error::Io(error))) if !is_damage(&error) => Err(error.into()),
         Ok(Err(error)) => Err(Error::Damaged(format!("sled cannot read its files: {error}"))),
         Err(_) => Err(Error::Damaged("sled panicked on its files".into())),
     }

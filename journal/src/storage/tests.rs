@@ -177,15 +177,24 @@ async fn sled_is_reopened_while_reads_and_commits_go_on() {
 }
 
 #[tokio::test]
-async fn large_content_is_stored_once_and_outside_sled() {
+async fn large_content_is_stored_once_and_outside_sled_even_if_it_comes_in_two_forms() {
     let folder = tempfile::tempdir().unwrap();
     let journal = Journal::open(folder.path()).unwrap();
-    for seq in 1..=100 {
-        store(&journal, Append::new("a", seq, 0).record(Payload::from_bytes(&noise(seq, 100_000)))).await;
+    let forms = |seq| {
+        let plain = noise(seq, [20_000, 900_000][seq as usize % 2]);
+        let escaped = plain.split(|&byte| byte == b'\n').collect::<Vec<_>>().join(&b"\\n"[..]);
+        [plain, escaped]
+    };
+    for seq in (1..=48).step_by(2) {
+        let payloads = forms(seq / 2).map(|bytes| Payload::from_bytes(&bytes));
+        store(&journal, payloads.into_iter().fold(Append::new("a", seq, 0), Append::record)).await;
     }
-    drop(journal);
+    let journal = journal.reopen().unwrap();
+    for seq in 0..48 {
+        assert!(journal.read("a", seq, 1).unwrap()[0].payload == forms(seq / 2)[seq as usize % 2]);
+    }
     let on_disk: usize = contents_of(folder.path()).values().map(Vec::len).sum();
-    assert!((10_000_000..11_500_000).contains(&on_disk), "{on_disk}");
+    assert!((11_040_000..13_000_000).contains(&on_disk), "{on_disk}");
 }
 
 #[tokio::test]

@@ -2,14 +2,15 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::panic::resume_unwind;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
 use super::disk::Disk;
-use super::recovery::{DAMAGE_NOTE, NEW_SLED, SLED, install_sled};
+use super::recovery::{DAMAGE_NOTE, NEW_SLED, SLED, has_room_for_second_sled, install_sled};
 use super::replica::Replica;
 use super::trust;
 use crate::Error;
@@ -26,6 +27,8 @@ const MOST_OVERLAY_BYTES: usize = 128 << 20;
 const FORGET_KEYS: usize = 512;
 /// A copy is synced in pieces of this size, so that a commit's sync never queues behind much of it.
 const COPY_BYTES: u64 = 2 << 20;
+/// A rebuild reads the whole log, so one that has failed is not tried again by every read.
+const RETRY_REPAIR_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Upkeep {
@@ -33,6 +36,7 @@ pub struct Upkeep {
     changed: Condvar,
     /// Held while sled is written or replaced.
     sled_lock: Mutex<()>,
+    repair_failed_at: Mutex<Option<Instant>>,
     /// Set while sled is being read to mend the log, when it cannot be rebuilt from that log.
     pub is_repair_off: bool,
 }
@@ -57,12 +61,11 @@ impl Upkeep {
 impl Disk {
     pub(super) fn keep_up(&self) -> Result<(), Error> {
         std::thread::scope(|scope| {
-            if self.log.last_segment() > 0 {
-                scope.spawn(|| self.check_sealed_segments());
-            }
-            let outcome = self.feed_sled_until_stopped();
+            let check = (self.log.last_segment() > 0)
+                .then(|| scope.spawn(|| self.check_sealed_segments().inspect_err(|_| self.upkeep.stop())));
+            let fed = self.feed_sled_until_stopped();
             self.upkeep.stop();
-            outcome
+            fed.and(check.map_or(Ok(()), |check| check.join().unwrap_or_else(|panic| resume_unwind(panic))))
         })
     }
 
@@ -111,7 +114,7 @@ impl Disk {
             match replica.catch_up(&self.log, end) {
                 Err(Error::Damaged(why)) => {
                     drop(held);
-                    self.repair(replica, why)?;
+                    self.repair(replica, why).inspect_err(|error| self.save_overlay(error))?;
                 }
                 outcome => break outcome?,
             }
@@ -125,11 +128,28 @@ impl Disk {
         Ok(())
     }
 
+    /// If the log has lost a commit that sled has not taken, only memory has it. From sled, the next opening mends the log.
+    fn save_overlay(&self, error: &Error) {
+        let Error::Damaged(gap) = error else { return };
+        let _writing = self.upkeep.sled_lock.lock();
+        let overlay = self.overlay.read();
+        let (changes, last) = (overlay.all(), overlay.last);
+        drop(overlay);
+        let _ = fs::write(self.log.folder().join(DAMAGE_NOTE), gap);
+        if let Err(error) = self.replica().write(changes, last) {
+            tracing::error!(%error, "sled could not take the commits that the log has lost");
+        }
+    }
+
     /// Opens a copy of sled and puts it in the place of the original, which serves reads until then.
     fn reopen_sled(&self) -> Result<(), Error> {
         let Some(folder) = &self.folder else { return Ok(()) };
         let writing = self.upkeep.sled_lock.lock();
         let (old, draft) = (self.replica(), folder.join(NEW_SLED));
+        if !has_room_for_second_sled(folder) {
+            old.postpone_reopening();
+            return Ok(());
+        }
         let opened = self.copy_sled(&folder.join(SLED), &draft).and_then(|()| {
             let new = Replica::open(&draft, Some(old.segments()?))?;
             if new.checkpoint() == old.checkpoint() {
@@ -185,15 +205,20 @@ impl Disk {
         if !std::ptr::eq(damaged_at.as_ptr(), Arc::as_ptr(&old)) {
             return Ok(());
         }
+        let mut failed_at = self.upkeep.repair_failed_at.lock();
+        let has_just_failed = failed_at.is_some_and(|at| at.elapsed() < RETRY_REPAIR_AFTER);
         // A second rebuild in a row would fare no better than the first.
-        if self.upkeep.is_repair_off || old.is_newly_built() {
+        if self.upkeep.is_repair_off || old.is_newly_built() || has_just_failed {
             return Err(Error::Damaged(why));
         }
         let end = self.overlay.read().last.end;
         let scratch = self.folder.is_none().then(super::copy::scratch_folder).transpose()?;
         let parent =
             self.folder.as_deref().or(scratch.as_ref().map(|scratch| scratch.path())).ok_or(Error::Closed)?;
-        let new = Replica::build(&parent.join(NEW_SLED), &self.log, end)?;
+        let new = Replica::build(&parent.join(NEW_SLED), &self.log, end).inspect_err(|_| {
+            *failed_at = Some(Instant::now());
+            let _ = remove(&parent.join(NEW_SLED));
+        })?;
         tracing::warn!("sled was rebuilt from the journal's log, with nothing lost: {why}");
         *self.rebuilt_because.lock() = Some(why);
         self.replace_sled(old, new)
@@ -217,18 +242,15 @@ impl Disk {
         Ok(Some(file))
     }
 
-    /// The opening has checked the last segment. A gap in another is mended by the next opening, which this tells.
-    fn check_sealed_segments(&self) {
+    /// The opening has checked the last segment. A gap in another ends the writing, so that a reopening mends it
+    /// before sled, which has the only copy, can be lost too.
+    fn check_sealed_segments(&self) -> Result<(), Error> {
         let gaps = self.gaps_before(self.log.last_segment(), || self.upkeep.is_stopped());
-        match gaps.as_deref() {
-            Ok([]) => {}
-            Ok([gap, ..]) => {
-                tracing::error!(
-                    "the journal's log is damaged, and the next start will mend it from sled: {gap}"
-                );
-                let _ = fs::write(self.log.folder().join(DAMAGE_NOTE), gap);
-            }
-            Err(error) => tracing::error!(%error, "the journal's log could not be checked"),
-        }
+        let gaps =
+            gaps.inspect_err(|error| tracing::error!(%error, "the journal's log could not be checked"));
+        let Some(gap) = gaps.unwrap_or_default().into_iter().next() else { return Ok(()) };
+        // With the note there, the opening has tried to mend the gap already.
+        let note = self.log.folder().join(DAMAGE_NOTE);
+        if !note.exists() && fs::write(note, &gap).is_ok() { Err(Error::Damaged(gap)) } else { Ok(()) }
     }
 }

@@ -17,6 +17,8 @@ pub struct Marks {
     undo_points: Vec<u64>,
     /// The same for the user's own cells and calls.
     typed_undo_points: Vec<u64>,
+    /// Where typed cells and calls began that took no checkpoints.
+    unrecorded: Vec<u64>,
     /// The point just before the last rewind and whether that took files back, unless a turn has followed.
     last_rewind: Option<(u64, bool)>,
     last_started: Option<(u64, String)>,
@@ -86,16 +88,21 @@ impl Marks {
 
     /// The one with the history item `seq`, or else the last. A typed cell that changed nothing is not the last.
     pub fn turn_at(&self, seq: Option<u64>) -> Option<&MarkedTurn> {
-        self.turns.iter().rev().find(|turn| match seq {
-            Some(seq) => turn.began <= seq,
-            None => turn.kind != TurnKind::Typed || turn.before != turn.after,
-        })
+        let Some(seq) = seq else {
+            return self.turns.iter().rfind(|turn| turn.kind != TurnKind::Typed || turn.before != turn.after);
+        };
+        self.begun_by(seq)
+            .filter(|turn| !self.unrecorded.iter().any(|began| (turn.began..=seq).contains(began)))
+    }
+
+    fn begun_by(&self, seq: u64) -> Option<&MarkedTurn> {
+        self.turns.iter().rfind(|turn| turn.began <= seq)
     }
 
     /// The files at that point, or at the start of its turn if that was still at work on them.
     pub fn files_at(&self, seq: u64) -> Result<BlobId, String> {
         let next = || self.turns.iter().find(|turn| turn.began > seq)?.before.clone();
-        let found = match self.turn_at(Some(seq)) {
+        let found = match self.begun_by(seq) {
             Some(turn) if turn.last_deed.is_none_or(|deed| deed > seq) => turn.before.clone().or_else(next),
             Some(turn) => turn.after.clone().or_else(next),
             None => next(),
@@ -111,6 +118,9 @@ impl Marks {
                 self.begin(TurnKind::Model, &moment)
             }
             Event::CheckpointWanted { side: Side::Before } => self.begin(TurnKind::Typed, &moment),
+            Event::ToolCalled { input: Some(_), .. } => {
+                self.unrecorded.extend(self.last_started.take().map(|(began, _)| began))
+            }
             Event::FilesSaved { .. } => self.begin(TurnKind::Rewind, &moment),
             Event::TurnEnded { inputs, .. } => {
                 _ = self.last_started.take_if(|(_, input)| inputs.contains(input))
