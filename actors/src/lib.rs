@@ -51,6 +51,7 @@ mod sandbox;
 #[cfg(test)]
 mod schema_tests;
 mod secret;
+mod seen;
 mod services;
 mod session;
 mod settings;

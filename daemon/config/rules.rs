@@ -40,7 +40,9 @@ pub(super) fn read(entry: &Node<'_>, settings: &mut Settings) -> Result<(), Stri
             "deny" => &mut settings.deny,
             _ => return Err(value.unknown(key, &["allow", "deny"])),
         };
-        *list = parsed(&value.texts()?).map_err(|why| value.complaint(&format!("is wrong: {why}")))?;
+        *list = parsed(&value.texts()?).map_err(|why| {
+            value.complaint(&format!("is wrong: {why}. `relume rules --remove RULE` removes it"))
+        })?;
     }
     Ok(())
 }
@@ -62,9 +64,10 @@ pub(super) fn check_servers<'a>(
 
 /// Returns the rules as they then are.
 pub fn change(home: &Home, change: &RuleChange) -> anyhow::Result<Rules> {
-    let [allow, deny, remove] =
-        [&change.allow, &change.deny, &change.remove].map(|texts| parsed(texts).map_err(exit::usage));
-    let (allow, deny, remove, edit) = (allow?, deny?, remove?, Edit::begin(home)?);
+    let [allow, deny] = [&change.allow, &change.deny].map(|texts| parsed(texts).map_err(exit::usage));
+    let (allow, deny) = (allow?, deny?);
+    let remove = parsed(remove_broken(home, &change.remove)?).map_err(exit::usage)?;
+    let edit = Edit::begin(home)?;
     let settings = super::load(home).map_err(exit::usage)?.settings;
     check_servers(allow.iter().chain(&deny), &settings).map_err(exit::usage)?;
     if let Some(absent) =
@@ -89,6 +92,18 @@ pub fn change(home: &Home, change: &RuleChange) -> anyhow::Result<Rules> {
         edit.change_list(["rules", key], is_dropped, new.map(|(_, rule)| rule.to_string()).collect());
     }
     edit.save().and_then(|()| Rules::of(home))
+}
+
+/// A file with a broken rule cannot be loaded, so rules are then found by their text. Returns those still to be removed.
+fn remove_broken<'a>(home: &Home, texts: &'a [String]) -> anyhow::Result<&'a [String]> {
+    if texts.is_empty() || super::load(home).is_ok() {
+        return Ok(texts);
+    }
+    let edit = Edit::begin(home)?;
+    for key in ["allow", "deny"] {
+        edit.change_list(["rules", key], |text| texts.iter().any(|own| own == text), Vec::new());
+    }
+    edit.save().map(|()| &texts[..0])
 }
 
 impl Rules {

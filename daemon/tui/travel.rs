@@ -91,16 +91,17 @@ impl Ui<'_> {
         else {
             return Ok(());
         };
-        let choices = vec![
-            Choice::on('c', "The conversation alone"),
-            Choice::on('f', "This session's changes to the files too"),
-            Choice::on('w', "The whole workspace too, whoever changed it"),
+        let scopes = [
+            ('c', "The conversation alone"),
+            ('f', "This session's changes to the files too"),
+            ('w', "The whole workspace too, whoever changed it"),
         ];
+        let choices = scopes.map(|(key, text)| Choice::on(key, text)).into();
         let Some(scope) = self.choose(Dialog::choose("What is to go back?", choices)).await else {
             return Ok(());
         };
         let (point, text) = &messages[index];
-        let (seq, files, all_files) = (Some(*point), scope == 1, scope == 2);
+        let (seq, files, all_files) = (Some(*point), scopes[scope].0 == 'f', scopes[scope].0 == 'w');
         let mut force = false;
         if files || all_files {
             let plan = rewind::plan(self.client, &self.path, seq, all_files, false).await?;
@@ -129,10 +130,15 @@ impl Ui<'_> {
         let conflicts = plan.items.iter().filter(|file| file.action == FileAction::Conflict).count();
         let stop = Choice::on('n', "No, change nothing");
         let (question, choices, agreement) = if conflicts == 0 {
-            ("Change these files? /unrewind undoes it.".to_owned(), vec![Choice::on('y', "Yes"), stop], 0)
+            (
+                "Change these files? They are saved first, for /unrewind.".to_owned(),
+                vec![Choice::on('y', "Yes"), stop],
+                0,
+            )
         } else {
-            let question =
-                format!("{conflicts} of these files were changed since. Go on? /unrewind undoes it.");
+            let question = format!(
+                "{conflicts} of these files were changed since. Go on? They are saved first, for /unrewind."
+            );
             (question, vec![stop, Choice::on('f', "Force it, and lose those changes")], 1)
         };
         (self.choose(Dialog::choose(&question, choices)).await? == agreement).then_some(conflicts > 0)

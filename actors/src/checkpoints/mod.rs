@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use diff::{Diff, FileChange, FileStatus};
 pub use plan::{FileAction, PlannedFile};
 pub use restore::Restored;
-pub use revert::{Reverted, TurnFiles};
+pub use revert::{OwnChanges, Reverted, TurnFiles};
 
 use self::store::Store;
 

@@ -7,22 +7,37 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use relume_journal::BlobId;
+use similar::{MergeResolution, TextMerge};
 
 use super::edits::Edit;
 use super::{Checkpoints, Listing, Node, Store};
 
 const DEFAULT_MODE: u32 = 0o644;
 
-/// One turn's checkpoints, and the edits that other sessions made between them, the oldest first.
+/// Two checkpoints between which a turn was at work.
 pub struct TurnFiles {
     pub before: BlobId,
     pub after: BlobId,
-    pub others_edits: Vec<Edit>,
+    pub changes: OwnChanges,
+}
+
+/// Which of the changes between two checkpoints are the turn's. Edits are in the order in which they were made.
+pub enum OwnChanges {
+    /// It used the editor alone.
+    Only(Vec<Edit>),
+    /// These are other sessions'.
+    AllBut(Vec<Edit>),
+}
+
+/// The same, by path from the workspace.
+struct EditsByPath<'a> {
+    edits: BTreeMap<&'a Path, Vec<&'a Edit>>,
+    are_own: bool,
 }
 
 /// The workspace without the turns' changes.
 pub struct Reverted {
-    /// In a conflict it has the file as it was before the turns.
+    /// Where there is a conflict it has what was there before the turns.
     pub files: BlobId,
     /// Those that keep later changes.
     pub merged: BTreeSet<PathBuf>,
@@ -66,12 +81,14 @@ impl Checkpoints {
                 Reversion { store, changes: BTreeMap::new(), reverted: Reverted::whole(present) };
             for turn in turns {
                 let mut edits = BTreeMap::<&Path, Vec<&Edit>>::new();
-                for edit in &turn.others_edits {
+                let (OwnChanges::Only(all) | OwnChanges::AllBut(all)) = &turn.changes;
+                for edit in all {
                     if let Ok(path) = edit.path.strip_prefix(&self.workspace) {
                         edits.entry(path).or_default().push(edit);
                     }
                 }
-                reversion.gather("".as_ref(), [Some(turn.before), Some(turn.after)], &edits)?;
+                let known = EditsByPath { edits, are_own: matches!(turn.changes, OwnChanges::Only(_)) };
+                reversion.gather("".as_ref(), [Some(turn.before), Some(turn.after)], &known)?;
             }
             let top = reversion.rebuild("".as_ref(), Some(present))?;
             let Reversion { store, reverted, .. } = reversion;
@@ -88,27 +105,38 @@ impl Reversion<'_> {
         &mut self,
         folder: &Path,
         [before, after]: [Option<BlobId>; 2],
-        others_edits: &BTreeMap<&Path, Vec<&Edit>>,
+        known: &EditsByPath<'_>,
     ) -> io::Result<()> {
         for difference in self.store.differences(before, after)? {
             let path = folder.join(difference.name());
+            let next_edited = known.edits.range(path.as_path()..).next();
+            if known.are_own && !next_edited.is_some_and(|(edited, _)| edited.starts_with(&path)) {
+                continue;
+            }
             if difference.is_unknown() {
                 self.reverted.skipped.insert(path);
                 continue;
             }
             let (mut from, to) = (Version::of(difference.old.as_ref()), Version::of(difference.new.as_ref()));
-            // The turn's own changes are those that lead up to each edit of another's, and on from the last.
-            for edit in others_edits.get(path.as_path()).into_iter().flatten() {
-                let mode = from.mode().or(to.mode()).unwrap_or(DEFAULT_MODE);
+            let mode = from.mode().or(to.mode()).unwrap_or(DEFAULT_MODE);
+            let edits = known.edits.get(path.as_path());
+            for edit in edits.into_iter().flatten() {
                 let before_edit = self.file(edit.before.as_deref(), mode)?;
-                self.note(&path, from, before_edit);
-                from = self.file(edit.after.as_deref(), mode)?;
+                let after_edit = self.file(edit.after.as_deref(), mode)?;
+                if known.are_own {
+                    self.note(&path, before_edit, after_edit);
+                } else {
+                    // The turn's changes are those that lead up to each edit of another's, and on from the last.
+                    self.note(&path, std::mem::replace(&mut from, after_edit), before_edit);
+                }
             }
-            self.note(&path, from, to);
+            if !known.are_own || edits.is_none() {
+                self.note(&path, from, to);
+            }
             if let [before, after] = difference.folders()
                 && before != after
             {
-                self.gather(&path, [before, after], others_edits)?;
+                self.gather(&path, [before, after], known)?;
             }
         }
         Ok(())
@@ -143,9 +171,9 @@ impl Reversion<'_> {
 
     fn rebuild_entry(&mut self, path: &Path, present: Option<Node>) -> io::Result<Option<Node>> {
         if present == Some(Node::LeftOut) {
-            let within =
+            let mut within =
                 self.changes.range(path.to_owned()..).take_while(|(inner, _)| inner.starts_with(path));
-            if { within }.any(|(_, changes)| !changes.is_empty()) {
+            if within.any(|(_, changes)| !changes.is_empty()) {
                 self.reverted.skipped.insert(path.to_owned());
             }
             return Ok(present);
@@ -178,29 +206,29 @@ impl Reversion<'_> {
         if now == Version::Absent && to == Version::Folder {
             return Ok(from);
         }
-        match self.merge(&to, &now, &from)? {
-            Some(merged) => {
-                self.reverted.merged.insert(path.to_owned());
-                Ok(merged)
-            }
-            None => {
-                self.reverted.conflicts.insert(path.to_owned());
-                Ok(from)
-            }
-        }
+        let (merged, has_conflict) = self.merge(&to, &now, &from)?.unwrap_or((from, true));
+        let paths = if has_conflict { &mut self.reverted.conflicts } else { &mut self.reverted.merged };
+        paths.insert(path.to_owned());
+        Ok(merged)
     }
 
-    /// `ours` with the change from `base` to `theirs`, if all three are files and the changes do not meet.
-    fn merge(&mut self, base: &Version, ours: &Version, theirs: &Version) -> io::Result<Option<Version>> {
+    /// `ours` with the change from `base` to `theirs`, and whether the changes meet. Where they do, `theirs`
+    /// wins. `None` unless all three are files that can be merged.
+    fn merge(
+        &mut self,
+        base: &Version,
+        ours: &Version,
+        theirs: &Version,
+    ) -> io::Result<Option<(Version, bool)>> {
         let [Some(base), Some(ours), Some(theirs)] = [base, ours, theirs].map(Version::content_and_mode)
         else {
             return Ok(None);
         };
         let mode = if ours.1 == base.1 { theirs.1 } else { ours.1 };
-        let content = if ours.0 == base.0 {
-            theirs.0
+        let (content, has_conflict) = if ours.0 == base.0 {
+            (theirs.0, false)
         } else if theirs.0 == base.0 || theirs.0 == ours.0 {
-            ours.0
+            (ours.0, false)
         } else {
             let (base, ours, theirs) =
                 (self.store.get(base.0)?, self.store.get(ours.0)?, self.store.get(theirs.0)?);
@@ -208,15 +236,17 @@ impl Reversion<'_> {
             if [&base, &ours, &theirs].iter().any(|bytes| bytes.contains(&0)) {
                 return Ok(None);
             }
-            let merge = similar::TextMerge::from_lines(&base[..], &ours[..], &theirs[..]);
-            if merge.is_conflicted() {
-                return Ok(None);
+            let (merge, mut merged) = (TextMerge::from_lines(&base[..], &ours[..], &theirs[..]), Vec::new());
+            for region in merge.regions() {
+                if matches!(region.resolution(), MergeResolution::Theirs | MergeResolution::Conflict) {
+                    merged.extend(region.theirs_range().filter_map(|line| merge.theirs_line(line)).flatten());
+                } else {
+                    merged.extend(region.ours_range().filter_map(|line| merge.ours_line(line)).flatten());
+                }
             }
-            let mut merged = Vec::new();
-            merge.to_writer(&mut merged)?;
-            self.store.put(&merged)?
+            (self.store.put(&merged)?, merge.is_conflicted())
         };
-        Ok(Some(Version::Leaf(Node::File { content, mode })))
+        Ok(Some((Version::Leaf(Node::File { content, mode }), has_conflict)))
     }
 
     fn file(&mut self, content: Option<&[u8]>, mode: u32) -> io::Result<Version> {

@@ -10,34 +10,40 @@ use super::read_in;
 pub const MAX_FILE_BYTES: u64 = 256 << 10;
 const MOST_INCLUDE_LEVELS: usize = 4;
 
+pub fn repository_around(workspace: &Path) -> Option<&Path> {
+    workspace.ancestors().find(|folder| folder.join(".git").exists())
+}
+
+/// In a linked work tree, `.git` is a file that names it.
+pub fn git_folder(root: &Path) -> PathBuf {
+    let git = root.join(".git");
+    let target = text_of(&git).and_then(|text| Some(root.join(text.strip_prefix("gitdir:")?.trim())));
+    target.unwrap_or(git)
+}
+
+/// What all of a repository's work trees share.
+pub fn common_folder(git: &Path) -> PathBuf {
+    git.join(text_of(&git.join("commondir")).unwrap_or_default().trim())
+}
+
 /// The rules that hold in `workspace` because of the repository around it, the strongest first.
 pub fn from_above(workspace: &Path) -> Vec<Gitignore> {
-    let Some(root) = workspace.ancestors().find(|folder| folder.join(".git").exists()) else {
+    let Some(root) = repository_around(workspace).filter(|root| *root != workspace) else {
         return Vec::new();
     };
-    if root == workspace {
-        return Vec::new();
-    }
     let folders = workspace.ancestors().skip(1).take_while(|folder| folder.starts_with(root));
     let mut rules: Vec<_> =
         folders.filter_map(|folder| rules_in(&folder.join(".gitignore"), folder)).collect();
     rules.extend(of_repository(root));
     // A repository that ignores the whole workspace, as one of dotfiles may, has no say in it.
-    let verdicts = rules.iter().map(|rules| rules.matched_path_or_any_parents(workspace, true));
-    let is_ignored =
-        { verdicts }.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore());
+    let mut verdicts = rules.iter().map(|rules| rules.matched_path_or_any_parents(workspace, true));
+    let is_ignored = verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore());
     if is_ignored { Vec::new() } else { rules }
 }
 
 /// `info/exclude` and then `core.excludesFile`, for the repository whose work tree starts at `root`.
 pub fn of_repository(root: &Path) -> Vec<Gitignore> {
-    let mut git = root.join(".git");
-    if let Some(target) = text_of(&git).as_deref().and_then(|text| text.strip_prefix("gitdir:")) {
-        git = root.join(target.trim());
-    }
-    if let Some(common) = text_of(&git.join("commondir")) {
-        git = git.join(common.trim());
-    }
+    let git = common_folder(&git_folder(root));
     let home = std::env::home_dir().unwrap_or_default();
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let settings = variable("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config")).join("git");
@@ -89,7 +95,7 @@ fn excludes_file_in(config: &Path, home: &Path, levels: usize) -> Option<PathBuf
 }
 
 /// Links are followed, as dotfiles often are links. Only a regular file of a bounded size is read.
-fn text_of(path: &Path) -> Option<String> {
+pub fn text_of(path: &Path) -> Option<String> {
     let bytes = read_in(rustix::fs::CWD, path.canonicalize().ok()?.as_os_str(), MAX_FILE_BYTES).ok()?;
     Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }

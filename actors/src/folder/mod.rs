@@ -1,7 +1,10 @@
 //! Walks a workspace by descriptors and follows no link, so that nothing a box does can lead the daemon out of it.
 
 mod excludes;
+mod tracked;
 
+use std::cell::OnceCell;
+use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
@@ -22,8 +25,16 @@ pub struct Folder<'a> {
     pub path: PathBuf,
     /// The strongest first.
     ignores: Vec<Gitignore>,
+    /// The one that starts here, or around the workspace.
+    repository: Option<Repository>,
     parent: Option<&'a Folder<'a>>,
     hidden: &'a [PathBuf],
+}
+
+struct Repository {
+    root: PathBuf,
+    /// Read when a file is first found ignored.
+    tracked: OnceCell<HashSet<blake3::Hash>>,
 }
 
 pub enum Entry {
@@ -39,6 +50,7 @@ impl<'a> Folder<'a> {
         let mut top =
             Self::of(open_folder_in(rustix::fs::CWD, workspace.as_os_str())?, workspace.into(), None, hidden);
         top.ignores.extend(excludes::from_above(workspace));
+        top.repository = excludes::repository_around(workspace).map(Repository::at);
         Ok(top)
     }
 
@@ -65,21 +77,32 @@ impl<'a> Folder<'a> {
     fn of(handle: File, path: PathBuf, parent: Option<&'a Folder<'a>>, hidden: &'a [PathBuf]) -> Self {
         let own = read_in(&handle, ".gitignore".as_ref(), excludes::MAX_FILE_BYTES);
         let mut ignores = Vec::from_iter(own.ok().and_then(|bytes| excludes::parse(&bytes, &path)));
-        if rustix::fs::statat(&handle, ".git", AtFlags::empty()).is_ok() {
+        let repository =
+            rustix::fs::statat(&handle, ".git", AtFlags::empty()).ok().map(|_| Repository::at(&path));
+        if repository.is_some() {
             ignores.extend(excludes::of_repository(&path));
         }
-        Self { handle, path, ignores, parent, hidden }
+        Self { handle, path, ignores, repository, parent, hidden }
+    }
+
+    fn is_ignored(&self, path: &Path, is_folder: bool) -> bool {
+        let folders = || std::iter::successors(Some(self), |folder| folder.parent);
+        let mut verdicts =
+            folders().flat_map(|folder| &folder.ignores).map(|rules| rules.matched(path, is_folder));
+        let is_tracked = || {
+            folders()
+                .find_map(|folder| folder.repository.as_ref())
+                .is_some_and(|repository| repository.tracks(path))
+        };
+        verdicts.find(|verdict| !verdict.is_none()).is_some_and(|found| found.is_ignore())
+            && (is_folder || !is_tracked())
     }
 
     /// `None` if it has vanished.
     fn entry(&self, name: &OsStr) -> Option<Entry> {
         let stat = rustix::fs::statat(&self.handle, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
         let (kind, path) = (FileType::from_raw_mode(stat.st_mode), self.path.join(name));
-        let verdicts = std::iter::successors(Some(self), |folder| folder.parent)
-            .flat_map(|folder| &folder.ignores)
-            .map(|rules| rules.matched(&path, kind == FileType::Directory));
-        let is_ignored =
-            { verdicts }.find(|verdict| !verdict.is_none()).is_some_and(|found| found.is_ignore());
+        let is_ignored = self.is_ignored(&path, kind == FileType::Directory);
         let is_cache = || {
             rustix::fs::statat(&self.handle, Path::new(name).join(CACHE_MARK), AtFlags::SYMLINK_NOFOLLOW)
                 .is_ok()
@@ -93,6 +116,18 @@ impl<'a> Folder<'a> {
             FileType::Symlink => Entry::Link,
             _ => Entry::LeftOut,
         })
+    }
+}
+
+impl Repository {
+    fn at(root: &Path) -> Self {
+        Self { root: root.to_owned(), tracked: OnceCell::new() }
+    }
+
+    fn tracks(&self, path: &Path) -> bool {
+        let tracked = self.tracked.get_or_init(|| tracked::in_repository(&self.root));
+        path.strip_prefix(&self.root)
+            .is_ok_and(|rest| tracked.contains(&blake3::hash(rest.as_os_str().as_bytes())))
     }
 }
 

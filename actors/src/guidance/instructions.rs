@@ -30,9 +30,9 @@ impl Guidance {
     pub fn instructions(&self) -> Result<String, String> {
         // Anyone can leave a file in /tmp.
         let is_trusted = |folder: &&Path| {
-            let owners =
+            let mut owners =
                 NAMES.iter().filter_map(|name| Some(folder.join(name).symlink_metadata().ok()?.uid()));
-            { owners }.all(|owner| [0, rustix::process::geteuid().as_raw()].contains(&owner))
+            owners.all(|owner| [0, rustix::process::geteuid().as_raw()].contains(&owner))
         };
         let mut above: Vec<_> = self
             .workspace

@@ -45,7 +45,12 @@ impl Guidance {
                 }
                 (Some(_), Some(_)) => "[Not attached: the image is too large, or one too many.]\n".into(),
                 (Some(_), None) if text.content.contains('\0') => "[Not attached: it is not text.]\n".into(),
-                (Some(_), None) => text.shown(name.as_ref()),
+                (Some(_), None) => {
+                    if !text.is_cut {
+                        crate::seen::note(&self.output, &path, &bytes);
+                    }
+                    text.shown(name.as_ref())
+                }
             };
             mentioned.text += &format!("\n\n<file path={name:?}>\n{content}</file>");
             seen.push(path);

@@ -15,6 +15,7 @@ pub use commands::{CommandInfo, CommandSource, command_in, words_of};
 pub use instructions::Nested;
 pub use skills::SKILL;
 
+use crate::home::Owner;
 use crate::sandbox::{Confinement, Sandbox, Sight, hidden_paths};
 use crate::services::Services;
 
@@ -25,6 +26,8 @@ const IN_WORKSPACE: [&str; 3] = [".claude", ".agents", ".relume"];
 pub struct Guidance {
     home: PathBuf,
     workspace: PathBuf,
+    /// The session's output folder.
+    output: PathBuf,
     hidden: Vec<PathBuf>,
     /// A boxed session's. The daemon reads no more for it than the box could.
     sight: Option<Sight>,
@@ -41,6 +44,11 @@ impl Guidance {
         Self {
             home: services.home.0.clone(),
             workspace: workspace.into(),
+            output: services.home.output_folder(Owner::new(
+                session,
+                &workspace.to_string_lossy(),
+                sandbox.is_some(),
+            )),
             hidden: hidden_paths(services, sandbox, session, workspace),
             sight: sandbox.map(|terms| Sight::of(services, terms, session, workspace)),
         }

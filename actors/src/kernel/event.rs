@@ -118,9 +118,15 @@ pub struct CellResult {
     pub error: Option<String>,
 }
 
+const NOT_RUN: &str = "The call did not run: ";
+
 impl CellResult {
     pub fn not_run(why: &str) -> Self {
-        Self::default().failed(format!("The call did not run: {why}"), "")
+        Self::default().failed(format!("{NOT_RUN}{why}"), "")
+    }
+
+    pub(crate) fn has_run(&self) -> bool {
+        !self.error.as_ref().is_some_and(|error| error.starts_with(NOT_RUN))
     }
 
     pub fn unknown(output: String, how: &str, consequence: &str) -> Self {

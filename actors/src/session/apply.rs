@@ -109,6 +109,7 @@ impl Open {
                     usage: Usage::default(),
                     spent: Spent::default(),
                     has_results: false,
+                    is_checkpointed: false,
                     saved_files: None,
                     interrupted_call: None,
                     paused: None,

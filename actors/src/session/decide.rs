@@ -269,7 +269,7 @@ impl Open {
             Some(_) if turn.interrupted_call.is_some() => Vec::new(),
             Some(call) => vec![Event::InterruptRequested { call: call.seq }],
             // It is over but for that.
-            None if self.awaits_last_checkpoint(turn) => Vec::new(),
+            None if self.awaits_last_checkpoint(turn) && turn.is_over() => Vec::new(),
             // A restore is not left half done.
             None if turn.saved_files.is_some() && turn.paused.is_none() => Vec::new(),
             None if turn.step == Step::Preparing => {

@@ -148,6 +148,8 @@ struct Turn {
     spent: Spent,
     /// Since its last checkpoint was asked for.
     has_results: bool,
+    /// The last checkpoint that it asked for closes its work, so a further call needs one before it.
+    is_checkpointed: bool,
     /// For a rewind: the files as they were before it.
     saved_files: Option<BlobId>,
     /// Once an interrupt is asked for: the call that it found running, whose real result is still awaited.

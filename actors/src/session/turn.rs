@@ -57,10 +57,11 @@ impl Open {
     }
 
     pub(super) fn follow_on(&self) -> Vec<Event> {
-        let steps: [fn(&Self) -> Vec<Event>; 4] = [
+        let steps: [fn(&Self) -> Vec<Event>; 5] = [
             |open| open.withdraw_awaited_answer().into_iter().collect(),
             Self::advance_turn,
             Self::judge_calls,
+            |open| open.checkpoint_around_wait().into_iter().collect(),
             |open| open.change_standing().into_iter().collect(),
         ];
         steps.into_iter().map(|step| step(self)).find(|events| !events.is_empty()).unwrap_or_default()

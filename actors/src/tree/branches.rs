@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Tree, no_session, summary};
 use crate::checkpoints::Checkpoints;
+use crate::home::Owner;
 use crate::runtime::blocking;
 use crate::sandbox::Confinement;
 use crate::session::branches::{Fork, Marks, Scope, Target, Timeline};
@@ -35,6 +36,7 @@ impl Tree {
         let is_new = !is_repeat && self.tell(id, Command::Fork(self.fork_of(source, seq).await?)).await?;
         if is_new {
             self.0.services.set_environment(id, self.0.services.environment_of(source));
+            self.copy_seen_files(source, id).await?;
         }
         self.until(id, |session| session.open().is_none_or(|open| !open.is_inheriting()).then_some(()))
             .await?;
@@ -56,10 +58,11 @@ impl Tree {
             (id, workspace.as_ref(), sandbox.as_ref()),
             move |checkpoints| {
                 let none = || Err("no checkpoint was taken".to_owned());
-                let before = turn.before.unwrap_or_else(none)?;
+                let before = turn.before().unwrap_or_else(none)?;
                 checkpoints.diff(
                     before,
-                    turn.after.unwrap_or_else(|| if turn.is_latest { checkpoints.take() } else { none() })?,
+                    turn.after()
+                        .unwrap_or_else(|| if turn.is_latest { checkpoints.take() } else { none() })?,
                 )
             },
         );
@@ -112,6 +115,14 @@ impl Tree {
         let (place, journal) = self.until(id, settled).await?;
         let (workspace, sandbox) = place.ok_or_else(|| no_session(id))?;
         Ok((workspace, sandbox, summary(&journal, id).await?.timeline(&journal, id)))
+    }
+
+    async fn copy_seen_files(&self, source: &str, fork: &str) -> Result<(), Error> {
+        let (workspace, is_boxed) =
+            self.read(source, |open| (open.workspace().to_owned(), open.servers.sandbox.is_some())).await?;
+        let [from, to] =
+            [source, fork].map(|id| self.0.services.home.output_folder(Owner::new(id, &workspace, is_boxed)));
+        blocking(move || crate::seen::copy(&from, &to)).await
     }
 
     async fn fork_of(&self, source: &str, seq: Option<u64>) -> Result<Fork, Error> {

@@ -63,7 +63,7 @@ async fn a_restore_that_a_kill_cuts_short_is_finished() {
     let input = world.submit(json!({"kind": "rewind", "files": true})).await;
     until(async || world.file("0/0") == "0").await;
     world.crash().await;
-    assert_has(text(&world.turn(&input).await["output"]), &["files are restored", "changed). They are"]);
+    assert_has(text(&world.turn(&input).await["output"]), &["files are restored", "changed): "]);
     assert_eq!(listing(&world).await, first);
     assert_eq!(world.dump().await.iter().filter(|event| event["type"] == "files_saved").count(), 1);
 }
@@ -125,7 +125,10 @@ async fn a_file_that_a_turn_hid_is_named_and_a_rewind_does_not_wait_for_the_user
         world.get("/sessions/s/diff").await["files"][1],
         json!({"path": "notes", "status": "unknown", "patch": null})
     );
-    assert_has(&world.cli(&["rewind", "s", "--files"]).await.stderr, &["but for 1", "notes (it is ignored"]);
+    assert_has(
+        &world.cli(&["rewind", "s", "--files"]).await.stderr,
+        &["Not restored (1)", "notes (it is ignored"],
+    );
 
     world.ok(&["configure", "s", "--approval", "ask"]).await;
     world.say("again").await;

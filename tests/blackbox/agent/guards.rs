@@ -68,3 +68,13 @@ async fn the_key_of_a_trace_collector_is_withheld_from_the_model() {
         "['OTEL_SERVICE_NAME']\n"
     );
 }
+
+#[tokio::test]
+async fn a_rule_that_keeps_the_settings_from_loading_can_be_removed_by_its_text() {
+    let world = World::new(Protocol::Chat).await;
+    let rules = json!({"rules": {"allow": ["shell(git * main)", "shell(ls)"]}});
+    std::fs::write(world.home.join("config.json"), rules.to_string()).unwrap();
+    assert_has(&world.misuse(&["rules"]).await, &["shell(git * main)", "rules --remove"]);
+    let left = world.ok(&["rules", "--remove", "shell(git * main)"]).await;
+    assert!(left.contains("shell(ls)") && !left.contains("git"), "{left}");
+}

@@ -65,6 +65,8 @@ async fn edits_between_and_after_the_turns_stay_and_an_undo_brings_the_turns_bac
             &["0o0"],
         );
 
+        assert_eq!(plan(trial, &["--undo"]).await, "delete gone, recreate new/made, restore shared");
+        trial.eval("open('typed', 'w').close()").await;
         assert_has(&trial.misuse(&["rewind", "s", "--undo"]).await, &["no rewind to undo"]);
         let saved = trial.seq_of("files are saved").await;
         trial.write("workspace/later", "mine too");
@@ -86,6 +88,7 @@ async fn a_conflict_changes_nothing_and_names_the_files_until_it_is_forced() {
     world.write("workspace/binary", &format!("\0{LINES}"));
     world.work("change", "sed -i s/two/TWO/ *; echo new >made; rm to-folder; mkdir to-folder").await;
     edit(&world, "same-line", "TWO", "mine");
+    edit(&world, "same-line", "six", "far away");
     edit(&world, "binary", "six", "mine");
     edit(&world, "made", "new", "new and mine");
     world.write("workspace/to-folder/inner", "mine");
@@ -106,7 +109,8 @@ async fn a_conflict_changes_nothing_and_names_the_files_until_it_is_forced() {
     );
 
     world.ok(&["rewind", "s", "--files", "--force"]).await;
-    for name in ["same-line", "clean", "removed-since", "to-folder"] {
+    assert_eq!(world.file("same-line"), LINES.replace("six", "far away"));
+    for name in ["clean", "removed-since", "to-folder"] {
         assert_eq!(world.file(name), LINES, "{name}");
     }
     world.ok(&["rewind", "s", "--undo"]).await;
@@ -144,6 +148,99 @@ async fn what_another_sessions_editor_did_during_the_turn_stays_even_once_that_s
         [world.file("shared"), world.file("folder/theirs")],
         [LINES.replace("four", "theirs"), "theirs".into()]
     );
+}
+
+#[tokio::test]
+async fn what_the_user_does_while_a_call_waits_for_them_stays() {
+    same_through_kills(json!({"approval": "ask"}), async |trial| {
+        trial.write("workspace/shared", LINES);
+        let input = trial.say("work").await;
+        for (old, users, decision) in
+            [("one", "three", "allow"), ("five", "seven", "allow"), ("two", "", "deny")]
+        {
+            trial.asked().await.shell(&format!("sed -i s/{old}/agent/ shared"));
+            trial.held().await;
+            // This waits for the checkpoints that are due.
+            trial.get("/sessions/s/diff").await;
+            trial.write(&format!("workspace/essay-{old}"), "mine");
+            edit(trial, "shared", &format!("\n{users}\n"), "\nmine\n");
+            trial.may_crash().await;
+            trial.decide(decision).await;
+        }
+        trial.asked().await.answer("done");
+        trial.turn(&input).await;
+        assert_eq!(plan(trial, &["--files"]).await, "merge shared");
+        trial.ok(&["rewind", "s", "--files"]).await;
+        assert_eq!(trial.file("shared"), LINES.replace("three", "mine").replace("seven", "mine"));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_turn_that_used_only_the_editor_loses_its_edits_and_nothing_that_the_user_did_meanwhile() {
+    let world = World::started(Protocol::Chat).await;
+    world.write("workspace/shared", LINES);
+    let input = world.say("work").await;
+    for arguments in [
+        json!({"command": "str_replace", "path": "shared", "old_str": "one", "new_str": "ONE"}),
+        json!({"command": "str_replace", "path": "shared", "old_str": "absent", "new_str": ""}),
+        json!({"command": "write", "path": "new/made", "file_text": "x"}),
+    ] {
+        world.model.next().await.call_tool("text_editor", arguments);
+    }
+    let request = world.model.next().await;
+    edit(&world, "shared", "four", "mine");
+    world.write("workspace/notes/essay.md", "mine");
+    request.answer("done");
+    world.turn(&input).await;
+    world.ok(&["rewind", "s", "--files"]).await;
+    assert_eq!(world.file("shared"), LINES.replace("four", "mine"));
+    assert!(exists(&world, "notes/essay.md") && !exists(&world, "new"));
+}
+
+#[tokio::test]
+async fn turns_that_a_rewind_took_back_are_not_taken_back_again() {
+    let world = World::started(Protocol::Chat).await;
+    world.work("first", "echo >early").await;
+    world.work("second", "echo agent >notes").await;
+    world.ok(&["rewind", "s", "--files"]).await;
+    world.write("workspace/notes", "mine");
+    assert_eq!(plan(&world, &["0", "--files"]).await, "delete early");
+}
+
+#[tokio::test]
+#[ignore = "needs git"]
+async fn real_git_tracks_a_file_that_a_rule_ignores_and_it_is_taken_back() {
+    let long = "d".repeat(200);
+    for (hash, version) in [("sha1", 2), ("sha1", 4), ("sha256", 3)] {
+        let world = World::started(Protocol::Chat).await;
+        world.write("workspace/.gitignore", "*.lock");
+        let names = [&format!("{long}/a.lock"), "tracked.lock", "untracked.lock"];
+        names.iter().for_each(|name| drop(world.write(&format!("workspace/{name}"), "old")));
+        let git = format!(
+            "git init -q --object-format={hash} && git add -Nf d* && git add -f tr* && git update-index --index-version {version}"
+        );
+        world.work("track", &git).await;
+        world.work("change", "for name in *.lock */*.lock; do echo -n new >$name; done").await;
+        world.ok(&["rewind", "s", "--files"]).await;
+        assert_eq!(names.map(|name| world.file(name)), ["old", "old", "new"], "{hash} {version}");
+    }
+}
+
+#[tokio::test]
+async fn a_write_is_checked_against_what_a_mention_a_failed_view_or_a_forks_source_saw() {
+    let world = World::started(Protocol::Chat).await;
+    world.write("workspace/mentioned", "old");
+    world.chat("s", "look at @mentioned", "seen").await;
+    world.turn(&world.start_call("text_editor", json!({"command": "view", "path": "missing"})).await).await;
+    world.ok(&["fork", "s", "--as", "fork"]).await;
+    for (session, path) in [("s", "mentioned"), ("s", "missing"), ("fork", "mentioned")] {
+        world.write(&format!("workspace/{path}"), "saved meanwhile");
+        let arguments = json!({"command": "write", "path": path, "file_text": "lost"});
+        let body = json!({"kind": "tool", "name": "text_editor", "arguments": arguments});
+        let (_, answer) = world.put(&format!("/sessions/{session}/inputs/{path}?wait=80"), body).await;
+        assert_has(&answer.to_string(), &["has changed since", "+saved meanwhile"]);
+    }
 }
 
 #[tokio::test]

@@ -69,7 +69,7 @@ async fn no_socket_of_the_hosts_is_reached_however_it_came_there() {
 #[ignore = "needs bubblewrap"]
 async fn a_programs_own_sockets_and_multiprocessing_work() {
     let program = "
-import asyncio, multiprocessing, socket
+import asyncio, multiprocessing, os, socket
 if __name__ == '__main__':
     for method in ['fork', 'spawn', 'forkserver']:
         context = multiprocessing.get_context(method)
@@ -79,7 +79,7 @@ if __name__ == '__main__':
         one, other = socket.socketpair(type=kind)
         one.send(b'pair')
         print(other.recv(9))
-    for family, address in [(socket.AF_UNIX, 'own'), (socket.AF_UNIX, '\\0own'), (socket.AF_INET, ('127.0.0.1', 0))]:
+    for family, address in [(socket.AF_UNIX, 'own'), (socket.AF_UNIX, f'/proc/self/fd/{os.open(os.curdir, 0)}/far'), (socket.AF_UNIX, '\\0own'), (socket.AF_INET, ('127.0.0.1', 0))]:
         server, client = socket.socket(family), socket.socket(family)
         server.bind(address)
         server.listen()
@@ -96,7 +96,7 @@ if __name__ == '__main__':
         world.eval("1").await;
         world.crash().await;
         let methods = "fork [1] [2]\nspawn [1] [2]\nforkserver [1] [2]\n";
-        let expected = format!("{methods}{}{}111 loop", "b'pair'\n".repeat(2), "b'served'\n".repeat(3));
+        let expected = format!("{methods}{}{}111 loop", "b'pair'\n".repeat(2), "b'served'\n".repeat(4));
         assert_has(&world.shell("python3 program.py").await, &[&expected]);
         assert_eq!(world.eval("__import__('multiprocessing').Manager().list([3])[0]").await, "3\n");
     }

@@ -172,6 +172,16 @@ async fn no_encoding_is_guessed_and_a_change_that_could_garble_a_file_names_the_
     fs::write(world.workspace.join(path), b"\xC3\xBC\xFF\nb\n").unwrap();
     world.done(EDITOR, with("utf-8", replace(path, "b", "é"))).await;
     assert_eq!(bytes(), b"\xC3\xBC\xFF\n\xC3\xA9\n");
+
+    // This character has two codes, and an encoder would choose the other.
+    fs::write(world.workspace.join(path), b"\xEE\xE0\nb\n").unwrap();
+    world.done(EDITOR, with("cp932", replace(path, "b", "文"))).await;
+    assert_eq!(bytes(), b"\xEE\xE0\n\x95\xB6\n");
+
+    fs::write(world.workspace.join(path), "ü\nb\n").unwrap();
+    assert_has(&world.refused(EDITOR, with("latin_1", replace(path, "b", "é"))).await, &["valid UTF-8"]);
+    world.done(EDITOR, with("utf-16-le", write("wide", "a"))).await;
+    assert_eq!(fs::read(world.workspace.join("wide")).unwrap(), b"\xFF\xFEa\0");
 }
 
 #[tokio::test]

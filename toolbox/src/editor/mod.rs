@@ -132,7 +132,8 @@ impl<'a> Opened<'a> {
     fn decode<'b>(&self, bytes: &'b [u8]) -> Result<Text<'b>, String> {
         Text::decode(bytes, self.encoding).ok_or_else(|| {
             format!(
-                "{} is a binary file. If it is an image, Python's show() displays it",
+                "{} is a binary file. If it is an image, Python's show() displays it. If it is UTF-16 with no BOM, \
+                 give the argument \"encoding\"",
                 self.path.display()
             )
         })
@@ -143,6 +144,9 @@ impl<'a> Opened<'a> {
     }
 
     fn view(&self, range: Option<&[i64]>) -> Result<String, String> {
+        if self.bytes.is_none() {
+            self.seen().set(None);
+        }
         let ((shown, is_whole), seen, now) =
             (view::lines(&self.text()?, range)?, self.seen(), self.bytes.as_deref());
         // A part of the file may not be the part that has changed.
@@ -188,7 +192,8 @@ impl<'a> Opened<'a> {
             .map_err(|error| format!("its undo history cannot be kept: {error}"))?;
         file::write(&self.path, &bytes)?;
         self.note_change(Some(&bytes));
-        Ok(old.remark() + &self.diff(&old.content, Some(&content)))
+        let remark = self.decode(&bytes).map(|new| new.remark()).unwrap_or_default();
+        Ok(remark + &self.diff(&old.content, Some(&content)))
     }
 
     fn undo(&self) -> Result<String, String> {

@@ -20,9 +20,9 @@ impl Seen {
         fs::read(&self.0).ok().filter(|seen| seen != now)
     }
 
-    /// If that cannot be stored, the file counts as never seen. Viewing must work on a full disk.
+    /// A missing file is noted as empty. If that cannot be stored, the file counts as never seen. Viewing must work on a full disk.
     pub fn set(&self, content: Option<&[u8]>) {
-        if content.is_none_or(|content| records::put(&self.0, content).is_err()) {
+        if records::put(&self.0, content.unwrap_or_default()).is_err() {
             let _ = fs::remove_file(&self.0);
         }
     }

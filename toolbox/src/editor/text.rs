@@ -8,6 +8,17 @@ const UNREADABLE: char = char::REPLACEMENT_CHARACTER;
 /// No encoding of several bytes to a character has a byte below this in second place.
 const LEAST_TRAIL_BYTE: u8 = 0x30;
 const ADVICE: &str = "Give text_editor the argument \"encoding\", such as \"gbk\" or \"windows-1252\"";
+/// Models often spell an encoding as Python does.
+const PYTHON_NAMES: [(&str, &str); 8] = [
+    ("cp932", "shift_jis"),
+    ("cp936", "gbk"),
+    ("cp949", "euc-kr"),
+    ("cp950", "big5"),
+    ("latin-1", "latin1"),
+    ("utf-16-be", "utf-16be"),
+    ("utf-16-le", "utf-16le"),
+    ("utf-8-sig", "utf-8"),
+];
 
 pub struct Text<'a> {
     /// With its own line ends, and no BOM.
@@ -27,7 +38,11 @@ pub struct Splice {
 }
 
 pub fn encoding_named(label: &str) -> Result<&'static Encoding, String> {
-    Encoding::for_label_no_replacement(label.replace("latin-1", "latin1").as_bytes()).ok_or_else(|| {
+    let dashed = label.to_lowercase().replace('_', "-");
+    let standard =
+        PYTHON_NAMES.iter().find(|(python, _)| *python == dashed).map_or(&*dashed, |(_, name)| name);
+    let known = |label: &str| Encoding::for_label_no_replacement(label.as_bytes());
+    known(label).or_else(|| known(standard)).ok_or_else(|| {
         format!("the argument \"encoding\" is a name such as \"utf-8\", \"gbk\", \"shift_jis\" or \"windows-1252\", not {label:.40?}")
     })
 }
@@ -58,13 +73,31 @@ impl<'a> Text<'a> {
             return self.splice_bytes(range, text);
         }
         let name = self.encoding.name();
-        if self.encode(&self.content).as_deref() != Some(self.body) {
-            return Err(format!("written as {name}, bytes outside the change would differ. Use the shell"));
+        let is_utf8 = !self.body.is_ascii() && str::from_utf8(self.body).is_ok();
+        if is_utf8 && self.encoding != UTF_8 && !self.is_utf16() && !text.is_ascii() {
+            return Err(format!(
+                "it is valid UTF-8, which text in {name} would garble. Leave out \"encoding\""
+            ));
         }
-        match self.encode(&[&self.content[..range.start], text, &self.content[range.end..]].concat()) {
-            Some(body) => Ok([self.bom, &body].concat()),
-            None => Err(format!("its \"encoding\", {name}, lacks a character of the new text")),
+        let reads_as =
+            |bytes: &[u8], content: &str| self.encoding.decode_without_bom_handling(bytes).0 == content;
+        let new = self.encode(text);
+        if !reads_as(&new, text) {
+            return Err(format!("its \"encoding\", {name}, lacks a character of the new text"));
         }
+        // Some characters have two codes, so the bytes around the change are copied and not written anew.
+        let (before, after) = (&self.content[..range.start], &self.content[range.end..]);
+        let start = self.encode(before).len().min(self.body.len());
+        let end = self.body.len().saturating_sub(self.encode(after).len());
+        let body = [&self.body[..start], &new, &self.body[end..]].concat();
+        if !reads_as(&body, &[before, text, after].concat()) {
+            return Err(format!(
+                "in its \"encoding\", {name}, bytes outside the change would differ. Use the shell"
+            ));
+        }
+        // Nothing could tell that a new file is UTF-16 without a BOM.
+        let is_new_utf16 = self.is_utf16() && self.bom.is_empty() && self.body.is_empty();
+        Ok([if is_new_utf16 { self.encode("\u{feff}") } else { self.bom.to_vec() }, body].concat())
     }
 
     /// Around bytes that cannot be read, only ASCII is sure to mean the same, unless the file is known to be UTF-8.
@@ -98,15 +131,17 @@ impl<'a> Text<'a> {
         passed + offset
     }
 
-    /// `None` unless the bytes would be read as `content` again.
-    fn encode(&self, content: &str) -> Option<Vec<u8>> {
+    fn is_utf16(&self) -> bool {
+        self.encoding == UTF_16LE || self.encoding == UTF_16BE
+    }
+
+    fn encode(&self, content: &str) -> Vec<u8> {
         // encoding_rs reads UTF-16, but does not write it.
-        if self.encoding == UTF_16LE || self.encoding == UTF_16BE {
+        if self.is_utf16() {
             let to_bytes = if self.encoding == UTF_16LE { u16::to_le_bytes } else { u16::to_be_bytes };
-            return Some(content.encode_utf16().flat_map(to_bytes).collect());
+            return content.encode_utf16().flat_map(to_bytes).collect();
         }
-        let bytes = self.encoding.encode(content).0;
-        (self.encoding.decode_without_bom_handling(&bytes).0 == content).then(|| bytes.into_owned())
+        self.encoding.encode(content).0.into_owned()
     }
 
     pub fn remark(&self) -> String {

@@ -118,7 +118,8 @@ impl Listener {
 
     /// Fails if the caller has ended, in which case its number may be another's by now.
     pub fn check_is_waiting(&self, call: &HeldCall) -> Result<(), Errno> {
-        self.control(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { call.id }).map(drop)
+        let mut id = call.id;
+        self.control(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id).map(drop)
     }
 
     /// Fails if the caller has ended, or a signal has interrupted it.

@@ -124,7 +124,13 @@ impl Supervisor {
         let (caller, flags) =
             (PathBuf::from(format!("/proc/{}", call.thread)), OFlags::PATH | OFlags::CLOEXEC);
         let root = rustix::fs::open(caller.join("root"), flags, Mode::empty())?;
-        let path = fs::read_link(caller.join("cwd")).map_err(errno_of)?.join(path);
+        // A program reaches a path that is too long for an address through a descriptor of its folder.
+        let (link, rest) = match path.strip_prefix("/proc/self/fd").map(Path::iter) {
+            Ok(mut parts) => (Path::new("fd").join(parts.next().ok_or(Errno::NOENT)?), parts.as_path()),
+            Err(_) => ("cwd".into(), path),
+        };
+        let mut path = fs::read_link(caller.join(link)).map_err(errno_of)?;
+        path.extend(rest);
         self.listener.check_is_waiting(call)?;
         let file = rustix::fs::openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT)?;
         let is_writable = !rustix::fs::fstatvfs(&file)?.f_flag.contains(StatVfsMountFlags::RDONLY);

@@ -7,8 +7,15 @@ use serde::{Deserialize, Serialize};
 /// An edit in one of these could have code run later, or change what the model is told.
 const SENSITIVE: [&str; 7] = [".git", ".mcp.json", ".venv", ".relume", ".claude", ".agents", ".codex"];
 /// What this agent or another is told at each turn.
-const INSTRUCTIONS: [&str; 5] =
-    ["AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md"];
+const INSTRUCTIONS: [&str; 7] = [
+    "AGENTS.md",
+    "AGENTS.override.md",
+    "CLAUDE.md",
+    "CLAUDE.local.md",
+    "GEMINI.md",
+    ".cursorrules",
+    "copilot-instructions.md",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -36,7 +36,9 @@ fn parse(text: &str) -> Result<Rule, String> {
     if text.len() > MAX_BYTES {
         return Err(format!("is over {MAX_BYTES} bytes"));
     }
-    if let Some(mark) = text.chars().find(|one| TYPOGRAPHIC.contains(one)) {
+    // Within plain quotes such a character is meant.
+    let unquoted = text.split(['\'', '"']).step_by(2);
+    if let Some(mark) = unquoted.flat_map(str::chars).find(|one| TYPOGRAPHIC.contains(one)) {
         return Err(format!("has the character {mark}; type a plain quote, hyphen or dots in its place"));
     }
     let text = text.replace(INVISIBLE, "").replace(|one: char| one.is_whitespace() && one != '\n', " ");
@@ -45,7 +47,7 @@ fn parse(text: &str) -> Result<Rule, String> {
     };
     let (tool, start) = (tool_in(tool)?, rest.strip_suffix(')').ok_or("has no closing bracket")?.trim());
     // Other agents end a prefix so.
-    let prefix = start.strip_suffix(":*").or(start.strip_suffix(" *")).map(str::trim);
+    let prefix = [":*", " *", " ..."].iter().find_map(|end| start.strip_suffix(end)).map(str::trim);
     let words = match (tool.as_str(), prefix.unwrap_or(start)) {
         (_, "*") => Vec::new(),
         (_, "") => return Err(format!("has nothing in its brackets; for every call, write {tool}")),

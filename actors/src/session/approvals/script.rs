@@ -84,7 +84,8 @@ pub struct Part(pub Vec<Option<String>>);
 
 impl Script {
     pub fn of(source: &str) -> Self {
-        Self::with_levels(source, MOST_SHELLS_WITHIN, &mut { MOST_PARSER_REPORTS })
+        let mut reports_left = MOST_PARSER_REPORTS;
+        Self::with_levels(source, MOST_SHELLS_WITHIN, &mut reports_left)
     }
 
     /// A held call is judged again after each change to its session, and is parsed only the first time.

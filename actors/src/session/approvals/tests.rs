@@ -55,6 +55,8 @@ fn a_pasted_rule_is_read_as_it_was_meant() {
         ("\u{feff}shell(git\tpush\u{200b})", "shell(git push)"),
         ("shell(git push :*)", "shell(git push)"),
         ("shell(git push *)", "shell(git push)"),
+        ("shell(git push ...)", "shell(git push)"),
+        ("shell(cat 'it’s')", "shell(cat 'it’s')"),
         ("shell(*)", "shell"),
         ("shell(exactly:rm 'a b')", "shell(exactly: rm 'a b')"),
         ("shell(rg '*.rs')", "shell(rg '*.rs')"),

@@ -2,10 +2,11 @@
 
 use relume_journal::{BlobId, Journal};
 
+use super::span::Effect;
 use super::{Marks, Timeline};
 use crate::Error;
 use crate::checkpoints::edits::{self, Recorded};
-use crate::checkpoints::{Checkpoints, Reverted, TurnFiles};
+use crate::checkpoints::{Checkpoints, OwnChanges, Reverted, TurnFiles};
 use crate::home::Home;
 use crate::runtime::stream_of;
 use crate::session::{Event, Session};
@@ -44,25 +45,35 @@ impl Target {
         }
         let (mut turns, records) = (Vec::new(), edits::recorded_in(home));
         for turn in marks.turns_after(to) {
-            let after = turn.after.clone().or(turn.is_latest.then_some(Ok(present)));
-            let [before, after] =
-                [turn.before.clone(), after].map(|files| files.unwrap_or(Err("none was taken".into())));
-            let (before, after) = match (before, after) {
-                (Ok(before), Ok(after)) => (before, after),
-                (Err(why), _) | (_, Err(why)) => {
-                    return Ok(Err(format!("the turn at #{} has no checkpoint: {why}", turn.began)));
-                }
-            };
             let owner = timeline.owner_of(turn.began).unwrap_or_default();
-            let mut others_edits = Vec::new();
-            for record in
-                records.iter().filter(|record| turn.times_ms().is_some_and(|times| record.is_within(&times)))
-            {
-                if !works_for(timeline.journal(), record, owner)? {
-                    others_edits.extend(record.read());
+            for span in turn.working_spans() {
+                let after = span.after.clone().or(turn.is_latest.then_some(Ok(present)));
+                let (before, after) = match [span.before.clone(), after]
+                    .map(|files| files.unwrap_or(Err("none was taken".into())))
+                {
+                    [Ok(before), Ok(after)] => (before, after),
+                    [Err(why), _] | [_, Err(why)] => {
+                        return Ok(Err(format!("the turn at #{} has no checkpoint: {why}", turn.began)));
+                    }
+                };
+                // A rewind's last checkpoint is worked out, not taken, so it has no one else's edits.
+                let meanwhile =
+                    records.iter().filter(|record| !turn.is_rewind() && record.is_within(&span.times_ms()));
+                let (mut own, mut others) = (Vec::new(), Vec::new());
+                for record in meanwhile {
+                    let is_own = works_for(timeline.journal(), record, owner)?;
+                    if is_own { &mut own } else { &mut others }.push(record);
                 }
+                let read = |records: Vec<&Recorded>| {
+                    records.into_iter().filter_map(Recorded::read).collect::<Vec<_>>()
+                };
+                let own_edits = match span.effect {
+                    Effect::Edits(count) => Some(read(own)).filter(|edits| edits.len() >= count),
+                    Effect::Nothing | Effect::Anything => None,
+                };
+                let changes = own_edits.map_or_else(|| OwnChanges::AllBut(read(others)), OwnChanges::Only);
+                turns.push(TurnFiles { before, after, changes });
             }
-            turns.push(TurnFiles { before, after, others_edits });
         }
         Ok(Ok(Self::Without(turns)))
     }

@@ -1,9 +1,10 @@
 //! Where along a timeline its turns are, and their checkpoints.
 
-use std::ops::RangeInclusive;
+use std::collections::VecDeque;
 
 use relume_journal::BlobId;
 
+use super::span::{Effect, Span};
 use super::{Moment, Timeline};
 use crate::session::Event;
 use crate::session::checkpoints::Side;
@@ -27,18 +28,21 @@ pub struct Marks {
 #[derive(Clone, Default)]
 pub struct MarkedTurn {
     pub began: u64,
-    began_ms: u64,
-    /// When its last checkpoint had been taken.
-    ended_ms: Option<u64>,
     input: String,
     kind: TurnKind,
     /// The last event at which it may have changed files.
     last_deed: Option<u64>,
     is_running: bool,
+    /// Its last span is closed, so its open calls have not begun.
+    is_waiting: bool,
     /// No later turn has begun, and no fork came between. So the present files can stand for its last.
     pub is_latest: bool,
-    pub before: Option<Result<BlobId, String>>,
-    pub after: Option<Result<BlobId, String>>,
+    /// Never empty.
+    spans: Vec<Span>,
+    /// Of its calls that have no result yet, in order.
+    open_calls: VecDeque<Effect>,
+    /// The point to which it took the files back, if it is a rewind that did.
+    rewound_to: Option<u64>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -58,7 +62,7 @@ impl Marks {
         for rest in timeline.continuations() {
             let owner = rest.owner_of(0);
             let is_open =
-                |turn: &&mut MarkedTurn| turn.after.is_none() && timeline.owner_of(turn.began) == owner;
+                |turn: &&mut MarkedTurn| turn.after().is_none() && timeline.owner_of(turn.began) == owner;
             if let Some(turn) = marks.turns.iter_mut().filter(|turn| turn.has_called()).filter(is_open).last()
             {
                 rest.each_through(u64::MAX, |moment| turn.note_checkpoint(&moment))?;
@@ -78,18 +82,31 @@ impl Marks {
     /// The point just before the last rewind, and whether that rewind took files back.
     pub fn before_last_rewind(&self) -> Result<(u64, bool), Error> {
         let problem = "there is no rewind to undo, or a turn has followed it; name a history item to go to";
-        self.last_rewind.ok_or_else(|| Error::new(ErrorKind::Invalid, problem))
+        let is_last =
+            |(point, _): &(u64, bool)| !self.turns.iter().any(|turn| turn.began > *point && turn.counts());
+        self.last_rewind.filter(is_last).ok_or_else(|| Error::new(ErrorKind::Invalid, problem))
     }
 
-    /// Those that may have changed files after that point, in order.
-    pub fn turns_after(&self, seq: u64) -> impl Iterator<Item = &MarkedTurn> {
-        self.turns.iter().filter(move |turn| turn.last_deed.is_some_and(|deed| deed > seq))
+    /// Those that may have changed files after that point, in order. A rewind that stayed after that point cancels
+    /// out with the turns that it took back.
+    pub fn turns_after(&self, seq: u64) -> Vec<&MarkedTurn> {
+        let (mut turns, mut through) = (Vec::new(), u64::MAX);
+        for turn in self.turns.iter().rev() {
+            if turn.last_deed.is_some_and(|deed| seq < deed && deed <= through) {
+                match turn.rewound_to.filter(|to| *to >= seq) {
+                    Some(to) => through = to,
+                    None => turns.push(turn),
+                }
+            }
+        }
+        turns.reverse();
+        turns
     }
 
     /// The one with the history item `seq`, or else the last. A typed cell that changed nothing is not the last.
     pub fn turn_at(&self, seq: Option<u64>) -> Option<&MarkedTurn> {
         let Some(seq) = seq else {
-            return self.turns.iter().rfind(|turn| turn.kind != TurnKind::Typed || turn.before != turn.after);
+            return self.turns.iter().rfind(|turn| turn.counts());
         };
         self.begun_by(seq)
             .filter(|turn| !self.unrecorded.iter().any(|began| (turn.began..=seq).contains(began)))
@@ -101,10 +118,10 @@ impl Marks {
 
     /// The files at that point, or at the start of its turn if that was still at work on them.
     pub fn files_at(&self, seq: u64) -> Result<BlobId, String> {
-        let next = || self.turns.iter().find(|turn| turn.began > seq)?.before.clone();
+        let next = || self.turns.iter().find(|turn| turn.began > seq)?.before();
         let found = match self.begun_by(seq) {
-            Some(turn) if turn.last_deed.is_none_or(|deed| deed > seq) => turn.before.clone().or_else(next),
-            Some(turn) => turn.after.clone().or_else(next),
+            Some(turn) if turn.last_deed.is_none_or(|deed| deed > seq) => turn.before().or_else(next),
+            Some(turn) => turn.after().or_else(next),
             None => next(),
         };
         found.unwrap_or(Err("none was taken".into()))
@@ -117,7 +134,12 @@ impl Marks {
             Event::UserSaid { .. } | Event::MailRead { .. } | Event::ToolboxSaid { .. } => {
                 self.begin(TurnKind::Model, &moment)
             }
-            Event::CheckpointWanted { side: Side::Before } => self.begin(TurnKind::Typed, &moment),
+            Event::CheckpointWanted { side: Side::Before } => {
+                match self.turns.last_mut().filter(|turn| turn.is_running) {
+                    Some(turn) => turn.spans.push(Span::beginning_at(moment.stamp.time_ms)),
+                    None => self.begin(TurnKind::Typed, &moment),
+                }
+            }
             Event::ToolCalled { input: Some(_), .. } => {
                 self.unrecorded.extend(self.last_started.take().map(|(began, _)| began))
             }
@@ -135,7 +157,7 @@ impl Marks {
                 self.last_rewind = Some((seq - 1, files.is_some()));
             }
             Event::Checkpointed { turn, .. } => {
-                let began = turn + seq - moment.stamp.seq;
+                let began = moment.along_timeline(*turn);
                 if let Some(turn) = self.turns.iter_mut().rfind(|turn| turn.began == began) {
                     turn.note_checkpoint(&moment);
                 }
@@ -144,9 +166,22 @@ impl Marks {
         }
         let Some(turn) = self.turns.last_mut().filter(|turn| turn.is_running) else { return };
         match moment.event {
-            Event::ToolFinished { .. } | Event::ToolCalled { .. } => turn.last_deed = Some(seq),
-            Event::FilesSaved { files } => turn.before = Some(Ok(files)),
-            Event::Rewound { files, .. } => (turn.last_deed, turn.after) = (Some(seq), files.map(Ok)),
+            Event::ToolCalled { call, .. } => {
+                turn.last_deed = Some(seq);
+                turn.open_calls.push_back(Effect::of(&call));
+            }
+            Event::ToolFinished { result, .. } => {
+                turn.last_deed = Some(seq);
+                let call = turn.open_calls.pop_front().unwrap_or(Effect::Anything);
+                turn.spans.last_mut().into_iter().for_each(|span| span.note_result(call, &result));
+            }
+            Event::FilesSaved { files } => turn.spans[0].before = Some(Ok(files)),
+            Event::Rewound { to, files, .. } => {
+                (turn.last_deed, turn.rewound_to) = (Some(seq), files.map(|_| to));
+                (turn.spans[0].after, turn.spans[0].effect) = (files.map(Ok), Effect::Anything);
+            }
+            Event::CheckpointWanted { side: Side::After } => turn.is_waiting = true,
+            Event::CheckpointWanted { side: Side::Before } => turn.is_waiting = false,
             Event::TurnEnded { inputs, .. } => turn.is_running = !inputs.contains(&turn.input),
             _ => {}
         }
@@ -158,17 +193,16 @@ impl Marks {
         if let Some(last) = self.turns.last_mut() {
             last.is_latest = false;
         }
-        let (began_ms, is_running, is_latest) = (moment.stamp.time_ms, true, true);
+        let (spans, is_running, is_latest) = (vec![Span::beginning_at(moment.stamp.time_ms)], true, true);
         self.turns.push(MarkedTurn {
             began,
-            began_ms,
             input,
             kind,
             is_running,
             is_latest,
+            spans,
             ..MarkedTurn::default()
         });
-        self.last_rewind = None;
         match moment.event {
             Event::UserSaid { .. } => self.undo_points.push(moment.seq - 1),
             Event::CheckpointWanted { .. } => self.typed_undo_points.push(moment.seq - 1),
@@ -182,19 +216,54 @@ impl MarkedTurn {
         self.last_deed.is_some()
     }
 
-    /// When others' edits could have come between its checkpoints. A rewind's last one is worked out, not taken.
-    pub fn times_ms(&self) -> Option<RangeInclusive<u64>> {
-        (self.kind != TurnKind::Rewind).then(|| self.began_ms..=self.ended_ms.unwrap_or(u64::MAX))
+    pub fn is_rewind(&self) -> bool {
+        self.kind == TurnKind::Rewind
     }
 
-    fn note_checkpoint(&mut self, Moment { seq, stamp, event, .. }: &Moment) {
-        match event {
-            Event::Checkpointed { turn, .. } if turn + seq - stamp.seq != self.began => {}
-            Event::Checkpointed { side: Side::Before, files, .. } => self.before = Some(files.clone()),
-            Event::Checkpointed { side: Side::After, files, .. } => {
-                (self.after, self.ended_ms) = (Some(files.clone()), Some(stamp.time_ms));
-            }
-            _ => {}
+    pub fn before(&self) -> Option<Result<BlobId, String>> {
+        self.spans.first()?.before.clone()
+    }
+
+    pub fn after(&self) -> Option<Result<BlobId, String>> {
+        self.spans.last()?.after.clone()
+    }
+
+    /// Those in which it may have changed files, in order.
+    pub fn working_spans(&self) -> Vec<Span> {
+        let mut spans = self.spans.clone();
+        if let Some(span) = spans.last_mut().filter(|_| !self.is_waiting && !self.open_calls.is_empty()) {
+            span.effect = Effect::Anything;
         }
+        spans.retain(|span| span.effect != Effect::Nothing);
+        spans
+    }
+
+    /// A typed cell that changed nothing is passed over where the last turn is meant.
+    fn counts(&self) -> bool {
+        self.kind != TurnKind::Typed || self.before() != self.after()
+    }
+
+    /// Checkpoints are taken in the order in which they were asked for.
+    fn note_checkpoint(&mut self, moment: &Moment) {
+        let Event::Checkpointed { turn, side, files } = &moment.event else { return };
+        if moment.along_timeline(*turn) != self.began {
+            return;
+        }
+        if *side == Side::Before {
+            if let Some(span) = self.spans.iter_mut().find(|span| span.before.is_none()) {
+                span.before = Some(files.clone());
+            }
+        } else if let Some(span) =
+            self.spans.iter_mut().rfind(|span| span.before.is_some()).filter(|span| span.after.is_none())
+        {
+            (span.after, span.ended_ms) = (Some(files.clone()), Some(moment.stamp.time_ms));
+        }
+    }
+}
+
+impl Moment {
+    /// The number along the timeline of the event that has `seq` in this one's own stream.
+    fn along_timeline(&self, seq: u64) -> u64 {
+        seq + self.seq - self.stamp.seq
     }
 }

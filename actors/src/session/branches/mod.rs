@@ -3,6 +3,7 @@
 mod files;
 mod marks;
 mod runner;
+mod span;
 mod timeline;
 
 use serde::{Deserialize, Serialize};

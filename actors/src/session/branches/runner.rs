@@ -198,21 +198,24 @@ fn restore_from(
             .map(|path| format!("{} (it is ignored or too large, now or then)", path.display())),
     );
     let mut said = format!("The workspace's files are restored ({files} changed)");
-    if !left.is_empty() {
-        said += &format!(", but for {}: {}", left.len(), named(&left));
-    }
-    let changed = paths_where(|action| action != FileAction::Skip);
+    let mut changed = paths_where(|action| action != FileAction::Skip);
+    changed.retain(|path| !left.iter().any(|left| left.starts_with(&format!("{path} ("))));
     if !changed.is_empty() {
-        said += &format!(". They are: {}", named(&changed));
+        said += &format!(": {}", named(&changed));
+    }
+    if !left.is_empty() {
+        said += &format!(". Not restored ({}): {}", left.len(), named(&left));
     }
     Ok(Restoring::Done(Some((wanted.files, said + "."))))
 }
 
 fn named(paths: &[String]) -> String {
-    match paths.split_at_checked(MOST_PATHS_NAMED) {
+    let list = match paths.split_at_checked(MOST_PATHS_NAMED) {
         Some((first, rest @ [_, ..])) => format!("{}; and {} more", first.join("; "), rest.len()),
         _ => paths.join("; "),
-    }
+    };
+    // A file's name must not pass for a line of the notice.
+    list.replace('\n', "\\n").replace('\r', "\\r")
 }
 
 /// A box may have put anything in the place of `from`.

@@ -1,0 +1,46 @@
+//! Tells a session's editor which files the model has seen by other ways, so that `write` checks those too.
+//!
+//! The toolbox keeps a copy of each in its `seen` folder, named by the BLAKE3 of the file's real path. A sandbox can
+//! write there, so no link is followed. A file that cannot be noted only counts as never seen.
+
+use std::fs::{DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+
+use crate::folder::{open_folder_in, read_in};
+use crate::home::names_in;
+
+const FOLDER: &str = "seen";
+/// The editor's own limits.
+const MAX_FILE_BYTES: u64 = 8 << 20;
+const MOST_BYTES: usize = 128 << 20;
+
+/// `output` is the session's output folder.
+pub fn note(output: &Path, file: &Path, content: &[u8]) {
+    let _ = put(output, blake3::hash(file.as_os_str().as_bytes()).to_hex().as_str(), content);
+}
+
+/// A fork has seen what its source has.
+pub fn copy(from_output: &Path, to_output: &Path) {
+    let Ok(source) = open_folder_in(CWD, from_output.join(FOLDER).as_os_str()) else { return };
+    let mut bytes = 0;
+    for name in names_in(&from_output.join(FOLDER)) {
+        let Ok(content) = read_in(&source, name.as_ref(), MAX_FILE_BYTES) else { continue };
+        bytes += content.len();
+        if bytes > MOST_BYTES || put(to_output, &name, &content).is_err() {
+            return;
+        }
+    }
+}
+
+fn put(output: &Path, name: &str, content: &[u8]) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(output.join(FOLDER))?;
+    let folder = open_folder_in(CWD, output.join(FOLDER).as_os_str())?;
+    let _ = rustix::fs::unlinkat(&folder, name, AtFlags::empty());
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    File::from(rustix::fs::openat(&folder, name, flags, Mode::RUSR | Mode::WUSR)?).write_all(content)
+}
