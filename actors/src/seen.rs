@@ -8,6 +8,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 
@@ -21,7 +22,8 @@ const MOST_BYTES: usize = 128 << 20;
 
 /// `output` is the session's output folder.
 pub fn note(output: &Path, file: &Path, content: &[u8]) {
-    let _ = put(output, blake3::hash(file.as_os_str().as_bytes()).to_hex().as_str(), content);
+    let _ =
+        put(output, blake3::hash(file.as_os_str().as_bytes()).to_hex().as_str(), content, SystemTime::now());
 }
 
 /// A fork has seen what its source has.
@@ -30,17 +32,32 @@ pub fn copy(from_output: &Path, to_output: &Path) {
     let mut bytes = 0;
     for name in names_in(&from_output.join(FOLDER)) {
         let Ok(content) = read_in(&source, name.as_ref(), MAX_FILE_BYTES) else { continue };
+        let seen_at =
+            from_output.join(FOLDER).join(&name).symlink_metadata().and_then(|file| file.modified());
         bytes += content.len();
-        if bytes > MOST_BYTES || put(to_output, &name, &content).is_err() {
+        if bytes > MOST_BYTES || seen_at.and_then(|time| put(to_output, &name, &content, time)).is_err() {
             return;
         }
     }
 }
 
-fn put(output: &Path, name: &str, content: &[u8]) -> io::Result<()> {
+/// Makes what was seen after `time_ms` count as seen empty, so that a `write` needs a new view first.
+pub fn forget_after(output: &Path, time_ms: u64) {
+    let time = UNIX_EPOCH + Duration::from_millis(time_ms);
+    for name in names_in(&output.join(FOLDER)) {
+        let seen_at = output.join(FOLDER).join(&name).symlink_metadata().and_then(|file| file.modified());
+        if seen_at.is_ok_and(|seen_at| seen_at > time) {
+            let _ = put(output, &name, &[], SystemTime::now());
+        }
+    }
+}
+
+fn put(output: &Path, name: &str, content: &[u8], seen_at: SystemTime) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(output.join(FOLDER))?;
     let folder = open_folder_in(CWD, output.join(FOLDER).as_os_str())?;
     let _ = rustix::fs::unlinkat(&folder, name, AtFlags::empty());
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    File::from(rustix::fs::openat(&folder, name, flags, Mode::RUSR | Mode::WUSR)?).write_all(content)
+    let mut file = File::from(rustix::fs::openat(&folder, name, flags, Mode::RUSR | Mode::WUSR)?);
+    file.write_all(content)?;
+    file.set_modified(seen_at)
 }

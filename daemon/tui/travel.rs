@@ -77,10 +77,17 @@ impl Ui<'_> {
             "A turn is under way. Let it end, or press esc."
         );
         let path = format!("{}/history?before=end&limit={ITEMS_SEARCHED}", self.path);
-        let (Page::<HistoryItem> { items, next }, mut messages) = (self.client.get(&path).await?, Vec::new());
+        let (Page::<HistoryItem> { items, next }, mut messages) =
+            (self.client.get(&path).await?, Vec::<(u64, String)>::new());
         let mut previous = next.is_none().then_some(0);
+        // A rewind can go back to before an earlier one, and so bring back the messages that it dropped.
+        let mut before_rewinds = Vec::new();
         for item in items {
-            messages.retain(|(point, _)| item.rewound_to.is_none_or(|to| *point < to));
+            if let Some(to) = item.rewound_to {
+                before_rewinds.push((item.seq, std::mem::take(&mut messages)));
+                let then = before_rewinds.iter().find(|(rewind, _)| *rewind > to).map(|(_, then)| then);
+                messages = then.into_iter().flatten().filter(|(point, _)| *point < to).cloned().collect();
+            }
             let point = previous.replace(item.seq);
             messages.extend(point.filter(|_| item.kind == ItemKind::User).map(|point| (point, item.text)));
         }

@@ -126,6 +126,19 @@ async fn a_commit_that_the_log_loses_before_sled_has_it_is_mended_from_memory() 
 }
 
 #[tokio::test]
+async fn a_new_value_is_not_stored_as_its_difference_from_one_that_has_rotted() {
+    let folder = tempfile::tempdir().unwrap();
+    let journal = Journal::open(folder.path()).unwrap();
+    let with_end = |end: &str| [noise(0, 3000), b"victim".to_vec(), noise(1, 3000), end.into()].concat();
+    journal.append_blob(with_end("first")).await.unwrap();
+    journal.sync_all().await.unwrap();
+    flip_every(&folder.path().join(FIRST_SEGMENT), "victim");
+    let id = journal.append_blob(with_end("second")).await.unwrap();
+    journal.sync_all().await.unwrap();
+    assert!(journal.blob(id) == Ok(Some(with_end("second"))));
+}
+
+#[tokio::test]
 async fn the_sled_of_another_journal_is_never_believed() {
     let (folder, other) = (four_appends().await, tempfile::tempdir().unwrap());
     let whole = content_of(&Journal::open_copy(folder.path()).unwrap()).await;

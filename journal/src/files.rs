@@ -77,7 +77,7 @@ pub fn read_checksummed<const N: usize>(path: &Path) -> Result<Option<[u64; N]>,
     // A read that overlaps the owner's write can see half of it.
     for _ in 0..3 {
         let bytes = match fs::read(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            Err(error) if error.kind() == ErrorKind::NotFound || is_bad_sector(&error) => return Ok(None),
             read => read.map_err(at(path))?,
         };
         if let Some(words) = bytes.as_chunks().0.first_chunk::<N>() {

@@ -172,7 +172,8 @@ impl Writer {
             drop(self.wake.wait_while(self.queue(), |queue| !queue.closing));
         }
         let storage = self.storage.write().unwrap_or_else(PoisonError::into_inner).take();
-        if let Some(storage) = storage.filter(|_| ended.is_ok())
+        // A gap in the log is mended from sled, so sled must stay believable.
+        if let Some(storage) = storage.filter(|_| matches!(ended, Ok(()) | Err(Error::Damaged(_))))
             && let Err(error) = storage.close()
         {
             tracing::warn!(%error, "sled was not closed cleanly; the log has every commit");

@@ -115,14 +115,19 @@ def storage():
         "cells": lambda text: {"kind": "cell", "code": "#" + text.replace("\n", " ")},
         "messages": lambda text: {"kind": "message", "text": text.replace("@", "a")},
     }
+
+    def stored_bytes(make, length, count):
+        with started() as (daemon, client):
+            for number in range(count):
+                daemon.create(client, f"s{number // 50}")
+                client.give(f"s{number // 50}", **make(noise(length)))
+            return daemon.journal_bytes()
+
     for name, make in inputs.items():
         for length, count in [(100_000, 300), (20_000, 1000)]:
-            with started() as (daemon, client):
-                for number in range(count):
-                    daemon.create(client, f"s{number // 50}")
-                    client.give(f"s{number // 50}", **make(noise(length)))
-                ratio = daemon.journal_bytes() / (length * count)
-                print(f"{count} {name} of {length} bytes take {ratio:.2f} times their size")
+            total, bare = stored_bytes(make, length, count), stored_bytes(make, 20, count)
+            print(f"{count} {name} of {length} bytes take {total / length / count:.2f} times their size")
+            print(f"as many of 20 bytes take {bare / 1e6:.1f} MB")
 
 
 def write_until(address, stop, length):
@@ -132,7 +137,7 @@ def write_until(address, stop, length):
 
 
 def waits():
-    """One client writes large cells and one small ones, while a third reads as fast as a person could want."""
+    """One client writes large cells and one small ones, while a third reads every 2 ms."""
     with started() as (daemon, client):
         for session in ["busy", "idle"]:
             daemon.create(client, session)
@@ -154,11 +159,18 @@ def waits():
         for writer in writers:
             writer.join()
         times.sort()
-        median, rare, slow = times[len(times) // 2], times[len(times) * 999 // 1000], sum(ms > 50 for ms in times)
-        print(f"{len(times)} reads: median {median:.1f} ms, p99.9 {rare:.1f}, most {times[-1]:.1f}; {slow} over 50")
+        median, rare, slow = (
+            times[len(times) // 2],
+            times[len(times) * 999 // 1000],
+            sum(ms > 50 for ms in times),
+        )
+        print(f"{len(times)} reads, {slow} over 50 ms")
+        print(f"median {median:.1f} ms, p99.9 {rare:.1f}, most {times[-1]:.1f}")
         os.kill(daemon.address["pid"], 9)
         print(f"a start after a kill takes {daemon.start():.2f} s")
-        events = json.loads(Client(daemon.address).ask("GET", "/journal?before=end&limit=1"))["items"][0]["position"]
+        events = json.loads(Client(daemon.address).ask("GET", "/journal?before=end&limit=1"))["items"][0][
+            "position"
+        ]
         daemon.run("daemon", "stop")
         (daemon.home / "journal/sled/state").unlink()
         print(f"a start that rebuilds sled from {events} events takes {daemon.start():.2f} s")
@@ -166,7 +178,9 @@ def waits():
 
 def memory():
     with started() as (daemon, client):
-        client.ask("POST", "/markdown", {"texts": [{"text": "*a* " * 32_000}] * 55 + [{"text": "*a* " * 200_000}]})
+        client.ask(
+            "POST", "/markdown", {"texts": [{"text": "*a* " * 32_000}] * 55 + [{"text": "*a* " * 200_000}]}
+        )
         print(f"8 MB of Markdown: at most {daemon.megabytes('VmHWM'):.0f} MB")
     with started() as (daemon, client):
         daemon.create(client, "s")
@@ -189,7 +203,9 @@ def memory():
             for number in range(3000):
                 streams.append(socket.create_connection(client.host.split(":")))
                 head = f"GET {path.format(number)} HTTP/1.1\r\nHost: localhost\r\n"
-                streams[-1].sendall(f"{head}Authorization: {client.headers['Authorization']}\r\n\r\n".encode())
+                streams[-1].sendall(
+                    f"{head}Authorization: {client.headers['Authorization']}\r\n\r\n".encode()
+                )
                 assert b"200 OK" in streams[-1].recv(65536)
             each = (daemon.megabytes() - before) * 1e6 / 1024 / len(streams)
             print(f"{path.format('')}: {each:.0f} KiB for each idle stream")

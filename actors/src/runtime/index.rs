@@ -9,7 +9,7 @@ use super::{Entity, Machine, blocking, id_in, stream_of};
 use crate::Error;
 
 /// Raise it when any entity's index entries or state change their form. The index is then rebuilt.
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 pub const VERSION_KEY: &str = "version";
 /// Marks the streams with pending work, which start-up wakes.
 const BUSY: &str = "busy/";

@@ -36,7 +36,7 @@ impl Tree {
         let is_new = !is_repeat && self.tell(id, Command::Fork(self.fork_of(source, seq).await?)).await?;
         if is_new {
             self.0.services.set_environment(id, self.0.services.environment_of(source));
-            self.copy_seen_files(source, id).await?;
+            self.copy_seen_files(source, id, seq).await?;
         }
         self.until(id, |session| session.open().is_none_or(|open| !open.is_inheriting()).then_some(()))
             .await?;
@@ -117,12 +117,20 @@ impl Tree {
         Ok((workspace, sandbox, summary(&journal, id).await?.timeline(&journal, id)))
     }
 
-    async fn copy_seen_files(&self, source: &str, fork: &str) -> Result<(), Error> {
+    async fn copy_seen_files(&self, source: &str, fork: &str, seq: Option<u64>) -> Result<(), Error> {
         let (workspace, is_boxed) =
             self.read(source, |open| (open.workspace().to_owned(), open.servers.sandbox.is_some())).await?;
         let [from, to] =
             [source, fork].map(|id| self.0.services.home.output_folder(Owner::new(id, &workspace, is_boxed)));
-        blocking(move || crate::seen::copy(&from, &to)).await
+        let journal = self.enter(source)?.0.journal;
+        let timeline = summary(&journal, source).await?.timeline(&journal, source);
+        blocking(move || {
+            crate::seen::copy(&from, &to);
+            seq.map_or(Ok(()), |seq| {
+                timeline.time_ms_at(seq).map(|time_ms| crate::seen::forget_after(&to, time_ms))
+            })
+        })
+        .await?
     }
 
     async fn fork_of(&self, source: &str, seq: Option<u64>) -> Result<Fork, Error> {

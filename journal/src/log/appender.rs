@@ -74,7 +74,7 @@ impl Appender {
             self.segment = Segment::open(&self.log, address)?;
             sync_path(&self.log.folder)?;
         }
-        let (bytes, checkpoint) = entry::encode(batch, position, address, &mut self.packer)?;
+        let (bytes, checkpoint) = entry::encode(batch, position, address, &mut self.packer, &self.log)?;
         self.segment.write(address, bytes)?;
         self.segment.sync()?;
         self.last = checkpoint;

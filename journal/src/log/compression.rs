@@ -47,12 +47,19 @@ impl Packer {
         Ok([&[PLAIN], bytes].concat())
     }
 
-    /// Packs a large value that is to lie at `address`.
-    pub fn pack_value(&mut self, value: Vec<u8>, address: u64) -> io::Result<(Vec<u8>, Location)> {
+    /// Packs a large value that is to lie at `address`. Nothing may come to depend on a cache, or on a rotted value.
+    pub fn pack_value(
+        &mut self,
+        value: Vec<u8>,
+        address: u64,
+        is_cache: bool,
+        is_intact: impl Fn(Location) -> bool,
+    ) -> io::Result<(Vec<u8>, Location)> {
         let packed = self.pack(&value)?;
         let may_have_base = (LEAST_BASE_BYTES..=MOST_BASE_BYTES).contains(&value.len());
         if may_have_base
             && let Some((location, base)) = self.bases.iter().find(|(_, base)| is_within(base, &value))
+            && is_intact(*location)
         {
             let difference = pack_on_base(&value, *location, base)?;
             if difference.len() < packed.len() / 2 {
@@ -61,7 +68,7 @@ impl Packer {
             }
         }
         let location = Location::of(&packed, address);
-        if may_have_base {
+        if may_have_base && !is_cache {
             self.bases.push_front((location, value));
             self.bases.truncate(MOST_BASES);
             while self.bases.iter().map(|(_, base)| base.len()).sum::<usize>() > MOST_BASE_BYTES {
@@ -72,12 +79,11 @@ impl Packer {
     }
 }
 
-/// Whether most of `base` seems to be in `value`. An equal value comes again only if the first has rotted.
+/// Whether most of `base` seems to be in `value`.
 fn is_within(base: &[u8], value: &[u8]) -> bool {
     let samples =
         base.chunks_exact(base.len() / SAMPLES).map(|piece| &piece[piece.len() / 2..][..SAMPLE_BYTES]);
-    base != value
-        && samples.filter(|sample| memchr::memmem::find(value, sample).is_some()).count() > SAMPLES / 3
+    samples.filter(|sample| memchr::memmem::find(value, sample).is_some()).count() > SAMPLES / 3
 }
 
 fn pack_on_base(value: &[u8], location: Location, base: &[u8]) -> io::Result<Vec<u8>> {

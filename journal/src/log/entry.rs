@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Log;
 use super::compression::{self, Packer};
 use crate::Error;
 use crate::batch::{self, Batch};
-use crate::layout::{BLOBS, INDEX_BLOBS};
+use crate::layout::{BLOBS, INDEX, INDEX_BLOBS};
 
 pub const MARK: [u8; 2] = [0xFF, 0xA8];
 pub const HEADER_BYTES: usize = MARK.len() + 4 * size_of::<u64>() + size_of::<u32>();
@@ -117,6 +118,7 @@ pub fn encode(
     position: u64,
     address: u64,
     packer: &mut Packer,
+    log: &Log,
 ) -> Result<(Vec<u8>, Checkpoint), Error> {
     let mut bytes = vec![0; HEADER_BYTES];
     for (key, value) in batch.iter_mut() {
@@ -125,7 +127,10 @@ pub fn encode(
             value.insert(0, INLINE);
             continue;
         }
-        let (packed, location) = packer.pack_value(std::mem::take(value), address + bytes.len() as u64)?;
+        let is_cache = matches!(key.first(), Some(&INDEX | &INDEX_BLOBS));
+        let is_intact = |base: Location| base.address >= address || matches!(log.bytes_at(base), Ok(Some(_)));
+        let (packed, location) =
+            packer.pack_value(std::mem::take(value), address + bytes.len() as u64, is_cache, is_intact)?;
         bytes.extend(packed);
         *value = [vec![IN_LOG], crate::encode(&location)?].concat();
     }

@@ -24,7 +24,7 @@ pub use self::entry::{Checkpoint, Stored};
 pub use self::scan::{Scan, Scanned};
 pub use self::watermark::Watermark;
 use crate::Error;
-use crate::files::at;
+use crate::files::{at, is_bad_sector};
 use crate::layout::fails_checksum;
 
 const EXTENSION: &str = "log";
@@ -120,6 +120,9 @@ impl Log {
             .and_then(|file| file.read_exact_at(&mut bytes, location.address - segment))
         {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(None),
+            Err(error) if is_bad_sector(&error) => {
+                Err(Error::Damaged(format!("{}: {error}", self.path_of(segment).display())))
+            }
             Err(error) => Err(at(&self.path_of(segment))(error)),
             Ok(()) => Ok((crc32fast::hash(&bytes) == location.checksum).then_some(bytes)),
         }

@@ -26,6 +26,10 @@ const SPARE_BYTES: u64 = 16 << 20;
 
 /// Opens the journal in `folder` for writing. The caller holds its lock.
 pub fn open_for_writing(folder: &Path) -> Result<Disk, Error> {
+    // A swap of the two logs may not have been synced, and a power cut must not undo it under later commits.
+    if folder.join(NEW_LOG).exists() {
+        sync_path(folder)?;
+    }
     for leftover in [NEW_LOG, NEW_SLED, OLD_SLED] {
         remove(&folder.join(leftover))?;
     }

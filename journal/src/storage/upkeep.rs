@@ -108,17 +108,7 @@ impl Disk {
     /// Gives sled all that the overlay has, and then drops it from there.
     pub(super) fn hand_over(&self) -> Result<(), Error> {
         let end = self.overlay.read().last.end;
-        loop {
-            let held = (self.upkeep.sled_lock.lock(), self.wait_for_readers()?);
-            let replica = self.replica();
-            match replica.catch_up(&self.log, end) {
-                Err(Error::Damaged(why)) => {
-                    drop(held);
-                    self.repair(replica, why).inspect_err(|error| self.save_overlay(error))?;
-                }
-                outcome => break outcome?,
-            }
-        }
+        self.feed_sled(end).inspect_err(|error| self.save_overlay(error))?;
         let mut next = Some(Vec::new());
         while let Some(from) = next {
             next = self.overlay.write().forget(end, &from, FORGET_KEYS);
@@ -128,16 +118,29 @@ impl Disk {
         Ok(())
     }
 
+    fn feed_sled(&self, end: u64) -> Result<(), Error> {
+        loop {
+            let held = (self.upkeep.sled_lock.lock(), self.wait_for_readers()?);
+            let replica = self.replica();
+            match replica.catch_up(&self.log, end) {
+                Err(Error::Damaged(why)) => {
+                    drop(held);
+                    self.repair(replica, why)?;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
     /// If the log has lost a commit that sled has not taken, only memory has it. From sled, the next opening mends the log.
     fn save_overlay(&self, error: &Error) {
-        let Error::Damaged(gap) = error else { return };
         let _writing = self.upkeep.sled_lock.lock();
         let overlay = self.overlay.read();
         let (changes, last) = (overlay.all(), overlay.last);
         drop(overlay);
-        let _ = fs::write(self.log.folder().join(DAMAGE_NOTE), gap);
+        let _ = fs::write(self.log.folder().join(DAMAGE_NOTE), error.to_string());
         if let Err(error) = self.replica().write(changes, last) {
-            tracing::error!(%error, "sled could not take the commits that the log has lost");
+            tracing::error!(%error, "sled could not take the last commits from memory either");
         }
     }
 
@@ -249,6 +252,7 @@ impl Disk {
         let gaps =
             gaps.inspect_err(|error| tracing::error!(%error, "the journal's log could not be checked"));
         let Some(gap) = gaps.unwrap_or_default().into_iter().next() else { return Ok(()) };
+        tracing::error!("the journal's log is damaged: {gap}");
         // With the note there, the opening has tried to mend the gap already.
         let note = self.log.folder().join(DAMAGE_NOTE);
         if !note.exists() && fs::write(note, &gap).is_ok() { Err(Error::Damaged(gap)) } else { Ok(()) }

@@ -185,6 +185,7 @@ async fn a_turn_that_used_only_the_editor_loses_its_edits_and_nothing_that_the_u
         json!({"command": "str_replace", "path": "shared", "old_str": "one", "new_str": "ONE"}),
         json!({"command": "str_replace", "path": "shared", "old_str": "absent", "new_str": ""}),
         json!({"command": "write", "path": "new/made", "file_text": "x"}),
+        json!({"command": "create", "path": "new/made", "file_text": "x"}),
     ] {
         world.model.next().await.call_tool("text_editor", arguments);
     }
@@ -204,8 +205,22 @@ async fn turns_that_a_rewind_took_back_are_not_taken_back_again() {
     world.work("first", "echo >early").await;
     world.work("second", "echo agent >notes").await;
     world.ok(&["rewind", "s", "--files"]).await;
+    world.ok(&["rewind", "s", "--undo"]).await;
+    assert_eq!(plan(&world, &["--files"]).await, "delete notes");
+    world.ok(&["rewind", "s", "--files"]).await;
     world.write("workspace/notes", "mine");
     assert_eq!(plan(&world, &["0", "--files"]).await, "delete early");
+}
+
+#[tokio::test]
+async fn a_view_that_a_rewind_took_back_lets_no_write_through() {
+    let world = World::started(Protocol::Chat).await;
+    let call = async |arguments| world.turn(&world.start_call("text_editor", arguments).await).await;
+    world.write("workspace/notes", "mine");
+    call(json!({"command": "view", "path": "notes"})).await;
+    world.ok(&["rewind", "s", "0"]).await;
+    let turn = call(json!({"command": "write", "path": "notes", "file_text": "lost"})).await;
+    assert_has(&turn.to_string(), &["has changed since", "+mine"]);
 }
 
 #[tokio::test]

@@ -182,6 +182,8 @@ impl<'a> Opened<'a> {
             } else {
                 ""
             };
+            // A rewind expects a record of each edit that did not fail.
+            self.note_change(Some(&bytes));
             return Ok(format!("The file has that content already.{ends}"));
         }
         file::check_writable(&self.path, bytes.len())?;

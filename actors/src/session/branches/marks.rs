@@ -1,6 +1,7 @@
 //! Where along a timeline its turns are, and their checkpoints.
 
 use std::collections::VecDeque;
+use std::mem::take;
 
 use relume_journal::BlobId;
 
@@ -18,6 +19,8 @@ pub struct Marks {
     undo_points: Vec<u64>,
     /// The same for the user's own cells and calls.
     typed_undo_points: Vec<u64>,
+    /// Each rewind, with both lists as they were before it. A later rewind can go back to there.
+    earlier_undo_points: Vec<(u64, Vec<u64>, Vec<u64>)>,
     /// Where typed cells and calls began that took no checkpoints.
     unrecorded: Vec<u64>,
     /// The point just before the last rewind and whether that took files back, unless a turn has followed.
@@ -152,8 +155,17 @@ impl Marks {
                 self.turns.iter_mut().for_each(|turn| (turn.is_running, turn.is_latest) = (false, false));
             }
             Event::Rewound { to, files, .. } => {
-                self.undo_points.retain(|point| point < to);
-                self.typed_undo_points.retain(|point| point < to);
+                self.earlier_undo_points.push((
+                    seq,
+                    take(&mut self.undo_points),
+                    take(&mut self.typed_undo_points),
+                ));
+                if let Some((_, points, typed)) =
+                    self.earlier_undo_points.iter().find(|(rewind, ..)| rewind > to)
+                {
+                    let kept = |points: &[u64]| points.iter().copied().filter(|point| point < to).collect();
+                    (self.undo_points, self.typed_undo_points) = (kept(points), kept(typed));
+                }
                 self.last_rewind = Some((seq - 1, files.is_some()));
             }
             Event::Checkpointed { turn, .. } => {

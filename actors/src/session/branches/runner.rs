@@ -60,6 +60,8 @@ impl SessionRunner {
         reporter: Reporter<Session>,
     ) -> Task {
         let timeline = open.timeline(&reporter.journal, &self.id);
+        let owner = Owner::new(&self.id, &open.workspace, open.servers.sandbox.is_some());
+        let output = self.services.home.output_folder(owner);
         let files = Files::of(self, open);
         Box::pin(async move {
             reporter.durable().await?;
@@ -69,11 +71,13 @@ impl SessionRunner {
             };
             let command = match restore(&files, &timeline, (to, scope), saved).await? {
                 Ok(Restoring::Saved(files)) => Command::FilesSaved { turn, files },
-                Ok(Restoring::Done(files)) => Command::Rewound {
-                    turn,
-                    recalled: blocking(move || timeline.recall(to)).await??.0,
-                    files,
-                },
+                Ok(Restoring::Done(files)) => {
+                    let recall = move || {
+                        crate::seen::forget_after(&output, timeline.time_ms_at(to)?);
+                        timeline.recall(to)
+                    };
+                    Command::Rewound { turn, recalled: blocking(recall).await??.0, files }
+                }
                 Err(reason) => refusal(reason),
             };
             reporter.report(command).await.map(drop)

@@ -61,6 +61,12 @@ impl Timeline {
         Self { journal: journal.clone(), parts: ancestry.to_vec() }
     }
 
+    /// The end of the millisecond in which the event `seq` came, or 0 for the start.
+    pub fn time_ms_at(&self, seq: u64) -> Result<u64, Error> {
+        let Some(before) = seq.checked_sub(1) else { return Ok(0) };
+        Ok(self.read(before, 1)?.pop().map_or(0, |moment| moment.stamp.time_ms + 1))
+    }
+
     pub fn journal(&self) -> &Journal {
         &self.journal
     }
