@@ -1,4 +1,4 @@
-"""Measures the daemon under load. usage: load.py RELUME [storage] [waits] [memory]"""
+"""Measures the daemon under load. usage: load.py RELUME [commits] [storage] [waits] [memory]"""
 
 import contextlib
 import http.client
@@ -10,6 +10,7 @@ import random
 import resource
 import socket
 import string
+import struct
 import subprocess
 import sys
 import tempfile
@@ -18,16 +19,22 @@ import time
 from pathlib import Path
 
 GIGABYTE = 10**9
+STEPS = 500
+ENTRY_HEADER_BYTES = 38
 
 
 class Model(http.server.BaseHTTPRequestHandler):
-    """Answers every request at once, except that it holds one which ends in "hold"."""
+    """Answers every request at once, except that it holds one which ends in "hold", and works on "work"."""
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         if str(body["messages"][-1]["content"]).endswith("hold"):
             threading.Event().wait()
         choice = {"index": 0, "delta": {"content": "ok"}, "finish_reason": "stop"}
+        results = sum(message["role"] == "tool" for message in body["messages"])
+        if results < STEPS and {"role": "user", "content": "work"} in body["messages"]:
+            function = {"name": "shell", "arguments": json.dumps({"command": f"echo {results}"})}
+            choice["delta"] = {"tool_calls": [{"index": 0, "id": f"call{results}", "function": function}]}
         self.send_response(200)
         self.send_header("content-type", "text/event-stream")
         self.end_headers()
@@ -62,6 +69,7 @@ class Daemon:
         url = f"http://127.0.0.1:{model.server_port}/v1"
         provider = {"protocol": "chat_completions", "baseUrl": url, "apiKey": "key", "contextWindow": 10**7}
         config = {"model": "mock/model", "providers": {"mock": provider}, "python": sys.executable}
+        config["approval"] = "auto"
         (self.home / "config.json").write_text(json.dumps(config))
 
     def run(self, *words):
@@ -108,6 +116,18 @@ def noise(length):
     """Lines of random letters, digits and marks, which hardly compress."""
     alphabet = (string.ascii_letters + string.digits + string.punctuation + " \n").encode()
     return random.randbytes(length).translate((alphabet * 3)[:256]).decode()
+
+
+def commits():
+    """Each entry of the log is one sync. A tracer would count more, as it slows the daemon."""
+    with started() as (daemon, client):
+        daemon.create(client, "s")
+        client.give("s", kind="message", text="work")
+        log, offset, entries = (daemon.home / "journal/log/0000000000000000.log").read_bytes(), 0, 0
+        while log.startswith(b"\xff\xa8", offset):
+            offset += ENTRY_HEADER_BYTES + sum(struct.unpack_from("<QQ", log, offset + 10))
+            entries += 1
+        print(f"{entries / STEPS:.2f} commits for each shell step")
 
 
 def storage():
@@ -200,7 +220,7 @@ def memory():
             daemon.run("daemon", "stop")
             daemon.start()
             before, streams = daemon.megabytes(), []
-            for number in range(3000):
+            for number in range(2000):
                 streams.append(socket.create_connection(client.host.split(":")))
                 head = f"GET {path.format(number)} HTTP/1.1\r\nHost: localhost\r\n"
                 streams[-1].sendall(
@@ -214,6 +234,6 @@ def memory():
 
 
 if __name__ == "__main__":
-    for part in [storage, waits, memory]:
+    for part in [commits, storage, waits, memory]:
         if part.__name__ in sys.argv[2:] or not sys.argv[2:]:
             part()

@@ -1,5 +1,6 @@
 //! A turn of `python` steps: their time, the memory that they leave, and restarts in the middle of one.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use crate::figures::*;
@@ -68,7 +69,7 @@ async fn idle(world: &World) {
         tokio::time::sleep(IDLE + Duration::from_secs(2)).await;
         let before = [wake_ups(pid, true), wake_ups(pid, false)];
         tokio::time::sleep(IDLE).await;
-        let (sled, own) = (wake_ups(pid, true) - before[0], wake_ups(pid, false) - before[1]);
+        let (sled, own) = (wake_ups_since(&before[0], pid, true), wake_ups_since(&before[1], pid, false));
         let resident = megabytes(pid, "VmRSS");
         println!(
             "{:<58} {resident:>6.1} MB {:>9} {:>5} MB",
@@ -84,7 +85,12 @@ async fn idle(world: &World) {
     }
 }
 
-fn wake_ups(pid: u64, of_sled: bool) -> u64 {
+/// Thread by thread, since one may end meanwhile.
+fn wake_ups_since(before: &BTreeMap<u64, u64>, pid: u64, of_sled: bool) -> u64 {
+    wake_ups(pid, of_sled).iter().map(|(id, count)| count - before.get(id).unwrap_or(&0)).sum()
+}
+
+fn wake_ups(pid: u64, of_sled: bool) -> BTreeMap<u64, u64> {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().map(|thread| thread.unwrap());
     let is_sled = |thread: &std::fs::DirEntry| {
         std::fs::read_to_string(thread.path().join("comm")).unwrap().starts_with("sled")
@@ -92,5 +98,5 @@ fn wake_ups(pid: u64, of_sled: bool) -> u64 {
     let ids = threads
         .filter(|thread| is_sled(thread) == of_sled)
         .map(|thread| thread.file_name().to_str().unwrap().parse().unwrap());
-    ids.map(|id| status_of(id, "voluntary_ctxt_switches")).sum()
+    ids.map(|id| (id, status_of(id, "voluntary_ctxt_switches"))).collect()
 }

@@ -4,11 +4,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{CallId, Command, Outcome, Server, rpc};
+use super::{CallId, Command, GUEST, Outcome, Server, rpc};
 use crate::cache::Ticket;
 use crate::runtime::{Entities, Told, unless_passing};
 use crate::services::Services;
 use crate::{Error, kernel};
+
+/// The caller's next call says as much, and telling it at once would cost each step a third sync.
+const TELL_RECORDED_AFTER: Duration = Duration::from_secs(30);
 
 /// One call, which may be made again until it is recorded.
 pub struct Calling {
@@ -71,7 +74,13 @@ impl Calling {
     ) -> Result<(), Error> {
         let recorded = tokio::spawn(async move {
             report.await?;
-            let _ = self.servers.tell(&self.server, Command::Recorded { call: self.call }).await;
+            let Self { servers, server, call, .. } = self;
+            // The gateway cannot leave a server until this is told.
+            let delay = if call.caller == GUEST { Duration::ZERO } else { TELL_RECORDED_AFTER };
+            tokio::spawn(async move {
+                tokio::time::sleep(delay).await;
+                let _ = servers.tell(&server, Command::Recorded { call }).await;
+            });
             Ok(())
         });
         recorded.await.unwrap_or_else(|_| Err(Error::unavailable()))
