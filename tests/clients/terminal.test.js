@@ -240,7 +240,7 @@ test("a rewind with files lists them first, does not force a conflict by default
   terminal.enter("/unrewind");
   await terminal.shows(/recreate +made/, "Change these files?");
   terminal.press("y");
-  await terminal.shows(/has rewound[^]*has rewound/);
+  await terminal.shows(/has rewound.*has rewound/s);
   assert.deepEqual([world.read("notes"), world.read("made")], ["mine\n", "\n"]);
 });
 
