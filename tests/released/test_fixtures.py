@@ -63,8 +63,11 @@ class Checks:
             world.variables["RELUME_HOME"] = str(world.folder / "restored")
             world.ok("journal", "import", world.folder / "expected/backup.jsonl")
             added, recorded = self.check_journal(world), self.expected("added-by-import.json")
-            # An import ends the original's open work, with events that have the time of the import.
-            assert_same_events(timeless(added), timeless(recorded))
+            # An import ends the original's open work. A later build may add events of its own types to those.
+            assert_within(
+                [unnumbered(event) for event in added if is_of_released_type(event)],
+                [unnumbered(event) for event in recorded],
+            )
 
 
 class Conversations(Checks, unittest.TestCase):
@@ -123,5 +126,9 @@ def count(events, kind):
     return sum(event["type"] == kind for event in events)
 
 
-def timeless(events):
-    return [{**event, "time": None} for event in events]
+def is_of_released_type(event):
+    return event["type"] in VARIANTS[event["stream"].split("/")[0]].split()
+
+
+def unnumbered(event):
+    return {key: event[key] for key in ("stream", "type", "data")}

@@ -88,10 +88,10 @@ class Upgrade(unittest.TestCase):
         self.assertEqual(processes.program_of(daemon), binary_under_test())
         self.finish_the_calls()
         self.use_the_kernel_and_the_server()
-        self.use_the_toolbox()
         listed = self.listed_pids()
         self.assertEqual({stream: listed.get(stream) for stream in self.pids}, self.pids)
         self.assertLessEqual(self.released_programs, self.running(self.released))
+        self.use_the_toolbox()
         self.release_the_kernel()
         self.assertEqual(self.world.json("journal", "verify")["problems"], [])
         self.assertEqual(self.world.json("journal", "replay")["requests_of_other_versions"], 0)
@@ -123,6 +123,7 @@ class Upgrade(unittest.TestCase):
         self.assertEqual(printed, f"41 {self.pids['kernel/cell']} {server}\n")
 
     def use_the_toolbox(self):
+        """The released toolbox has finished its call. The next turn gets the new one."""
         edits = [
             {"command": "write", "path": "seen.txt", "file_text": "two\n"},
             {"command": "write", "path": "new.txt", "file_text": "first\n"},
@@ -133,8 +134,8 @@ class Upgrade(unittest.TestCase):
         *_, viewed, parent = self.world.chat("shell", "Go on.", *calls).results()
         self.assertEqual((self.world.read("seen.txt"), self.world.read("new.txt")), ("two\n", "second\n"))
         self.assertIn("second", viewed)
-        (toolbox,) = [pid for stream, pid in self.pids.items() if stream.startswith("mcp/relume-toolbox")]
-        self.assertEqual(parent, f"{toolbox}\n[exit code 0]")
+        toolbox = int(parent.split()[0])
+        self.assertEqual(processes.program_of(toolbox), binary_under_test())
 
     def release_the_kernel(self):
         """The released kernel saves the variables, and one of the new build loads them."""
