@@ -107,7 +107,7 @@ test("keys that were meant for a draft decide no approval, and all that is allow
   await terminal.shows("Tab shows it");
   terminal.type("yarn");
   terminal.press("Tab");
-  await terminal.shows("L0 नमस्ते \\u{202e}'", /shell\(docker\s+compose\)/, ARMED);
+  await terminal.shows("L0 नमस्ते \\u{202e}'", /shell\(exactly:\s+docker\s+compose\s+up\)/, ARMED);
   terminal.resize(80, 15);
   await terminal.shows("L0 ", "L24 ", "shown in full above");
   terminal.enter(" and");
