@@ -67,7 +67,8 @@ impl Source for Store {
         let prefix = prefix.to_vec();
         let mut next = Some(from.to_vec());
         let pages = std::iter::from_fn(move || {
-            let page = match self.sled.page(&prefix, &next.take()?, PAGE_CHUNKS) {
+            let from = next.take()?;
+            let page: Vec<_> = match self.sled.scan(&prefix, &from).take(PAGE_CHUNKS).collect() {
                 Ok(page) => page,
                 Err(error) => return Some(vec![Err(error)]),
             };

@@ -1,5 +1,6 @@
 //! The ordered key-value store beneath a journal.
 
+mod chunks;
 pub mod copy;
 pub mod disk;
 pub mod memory;

@@ -52,8 +52,10 @@ impl Overlay {
         changes.map(|(key, change)| (key.clone(), change.value.clone())).collect()
     }
 
-    pub fn all(&self) -> Batch {
-        self.page(&[], &[], usize::MAX)
+    /// The changes that were made past the address `end`.
+    pub fn past(&self, end: u64) -> Batch {
+        let changes = self.changes.iter().filter(|(_, change)| change.end > end);
+        changes.map(|(key, change)| (key.clone(), change.value.clone())).collect()
     }
 
     /// Looks at `limit` keys from `from` on, and drops the changes made up to the address `end`. Returns the next key.

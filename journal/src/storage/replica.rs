@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
+use super::chunks;
 use super::sled::{self, DATA_FILE, Sled};
 use super::trust::StateFile;
 use crate::files::{at, remove, sync_path};
@@ -108,14 +109,25 @@ impl Replica {
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        if let Some(series) = chunks::series_of(key) {
+            return Ok(self.page(series, key, 1)?.remove(key).flatten());
+        }
         self.sled.get(key)?.map(|sealed| unseal(key, &sealed).ok_or_else(|| fails_checksum(key))).transpose()
     }
 
     /// Up to `limit` entries whose keys start with `prefix`, from the key `from` on.
     pub fn page(&self, prefix: &[u8], from: &[u8], limit: usize) -> Result<Batch, Error> {
         let mut page = Batch::new();
-        for (key, sealed) in self.sled.page(prefix, from, limit)? {
-            page.insert(key.to_vec(), Some(unseal(&key, &sealed).ok_or_else(|| fails_checksum(&key))?));
+        let mut entries = self.sled.scan(prefix, from);
+        while page.len() < limit
+            && let Some((key, sealed)) = entries.next().transpose()?
+        {
+            let value = unseal(&key, &sealed).ok_or_else(|| fails_checksum(&key))?;
+            for (key, value) in chunks::unpack(&key, &value).ok_or_else(|| fails_checksum(&key))? {
+                if key >= from && page.len() < limit {
+                    page.insert(key.to_vec(), value.map(<[u8]>::to_vec));
+                }
+            }
         }
         Ok(page)
     }
@@ -142,11 +154,14 @@ impl Replica {
         Ok(())
     }
 
+    /// `batch` is what the log has between sled's checkpoint and `checkpoint`.
+    ///
     /// After a kill sled has a prefix of its writes. The checkpoint comes last, so the log covers what is missing.
     pub fn write(&self, batch: Batch, checkpoint: Checkpoint) -> Result<(), Error> {
-        self.written_bytes.fetch_add(size_of_batch(&batch) as u64, Relaxed);
-        for (key, value) in batch {
-            self.sled.set(&key, value.map(|value| seal(&key, &value)))?;
+        for (key, value) in chunks::pack(batch) {
+            let sealed = value.map(|value| seal(&key, &value));
+            self.written_bytes.fetch_add((key.len() + sealed.as_ref().map_or(0, Vec::len)) as u64, Relaxed);
+            self.sled.set(&key, sealed)?;
         }
         self.sled.set(CHECKPOINT_KEY, Some(seal(CHECKPOINT_KEY, &crate::encode(&checkpoint)?)))?;
         self.sled.flush()?;

@@ -45,13 +45,11 @@ impl Sled {
         guarded(|| self.db().get(key))
     }
 
-    /// Up to `limit` entries whose keys start with `prefix`, from the key `from` on.
-    pub fn page(&self, prefix: &[u8], from: &[u8], limit: usize) -> Result<Vec<(IVec, IVec)>, Error> {
-        guarded(|| {
-            let is_wanted = |key: &IVec| key.starts_with(prefix);
-            let entries = self.db().range(from..).take(limit);
-            entries.take_while(|entry| entry.as_ref().map_or(true, |(key, _)| is_wanted(key))).collect()
-        })
+    /// The entries whose keys start with `prefix`, from the key `from` on.
+    pub fn scan(&self, prefix: &[u8], from: &[u8]) -> impl Iterator<Item = Result<(IVec, IVec), Error>> {
+        let mut range = self.db().range(from..);
+        let entries = std::iter::from_fn(move || guarded(|| range.next().transpose()).transpose());
+        entries.take_while(move |entry| entry.as_ref().map_or(true, |(key, _)| key.starts_with(prefix)))
     }
 
     /// The last key that starts with the byte `space`. Use it only for a space whose keys are never removed.

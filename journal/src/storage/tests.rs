@@ -10,6 +10,7 @@ use proptest::prelude::*;
 use super::disk::Disk;
 use super::{Source, Storage, recovery};
 use crate::batch::Batch;
+use crate::layout::{RECORDS, named_key, record_key};
 use crate::tests::{
     FIRST_SEGMENT, append, assert_damaged, contents_of, folder_with, new_journal, noise, noise_text, store,
     texts,
@@ -221,6 +222,37 @@ fn step() -> impl Strategy<Value = Step> {
     ]
 }
 
+#[derive(Clone, Debug)]
+enum RecordStep {
+    /// The stream, and the length of each record.
+    Append(usize, Vec<usize>),
+    Flush,
+    /// A kill once sled has so many of the keys that it was being given, and not its checkpoint.
+    KillInFlush(usize),
+}
+
+fn record_step() -> impl Strategy<Value = RecordStep> {
+    let lengths = prop::collection::vec(prop_oneof![4 => 0..600_usize, 1 => Just(4000)], 1..30);
+    prop_oneof![
+        6 => (0..2_usize, lengths).prop_map(|(stream, lengths)| RecordStep::Append(stream, lengths)),
+        1 => Just(RecordStep::Flush),
+        2 => (0..100_usize).prop_map(RecordStep::KillInFlush),
+    ]
+}
+
+#[tokio::test]
+async fn sled_takes_less_room_than_the_records_that_are_alike() {
+    let (folder, journal) = new_journal();
+    let text = |seq: u64| format!("{} {seq}", noise_text(0, 200));
+    for seq in (1..=10_000).step_by(100) {
+        let records = (seq..seq + 100).map(|seq| Payload::encode(&text(seq)).unwrap());
+        store(&journal, records.fold(Append::new("a", seq, 0), Append::record)).await;
+    }
+    drop(journal);
+    let bytes = fs::metadata(folder.path().join("sled/db")).unwrap().len();
+    assert!(bytes < 10_000 * 200, "{bytes}");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::with_cases(24) })]
 
@@ -250,6 +282,45 @@ proptest! {
             let expected = model.range(key.clone()..).filter_map(|(key, value)| Some((key.clone(), value.clone()?)));
             prop_assert!(disk.scan(b"x", &key).map(Result::unwrap).eq(expected));
             prop_assert_eq!(disk.get(&key).unwrap(), model.get(&key).cloned().flatten());
+        }
+    }
+
+    #[test]
+    fn records_read_back_in_order_however_a_kill_has_cut_their_chunks(steps in prop::collection::vec(record_step(), 1..30)) {
+        let folder = tempfile::tempdir().unwrap();
+        let mut disk = open(folder.path());
+        let (streams, mut heads, mut model) = (["a", "ab"], [0, 0], BTreeMap::new());
+        for step in steps {
+            match step {
+                RecordStep::Append(stream, lengths) => {
+                    let mut batch = Batch::new();
+                    for length in lengths {
+                        heads[stream] += 1;
+                        let (key, value) = (record_key(streams[stream], heads[stream]), noise(heads[stream], length));
+                        model.insert(key.clone(), value.clone());
+                        batch.insert(key, Some(value));
+                    }
+                    disk.commit(batch, 0).unwrap();
+                }
+                RecordStep::Flush => disk.flush_overlay().unwrap(),
+                RecordStep::KillInFlush(keys) => {
+                    let checkpoint = disk.replica().checkpoint();
+                    let changes = disk.overlay.read().past(checkpoint.end);
+                    disk.replica().write(changes.into_iter().take(keys).collect(), checkpoint).unwrap();
+                    drop(disk);
+                    disk = open(folder.path());
+                }
+            }
+        }
+        disk.flush_overlay().unwrap();
+        prop_assert!(disk.scan(&[RECORDS], &[RECORDS]).map(Result::unwrap).eq(model.clone()));
+        for (key, value) in &model {
+            prop_assert_eq!(disk.get(key).unwrap(), Some(value.clone()));
+        }
+        for (stream, head) in streams.into_iter().zip(heads) {
+            let rest = disk.scan(&named_key(RECORDS, stream), &record_key(stream, head / 2 + 1));
+            prop_assert_eq!(rest.count() as u64, head - head / 2);
+            prop_assert_eq!(disk.get(&record_key(stream, head + 1)).unwrap(), None);
         }
     }
 }

@@ -168,11 +168,12 @@ impl Disk {
     /// lets the next opening repair the log.
     fn save_overlay(&self, error: &Error) {
         let _writing = self.sled_lock.lock();
+        let replica = self.replica();
         let overlay = self.overlay.read();
-        let (changes, last) = (overlay.all(), overlay.last);
+        let (changes, last) = (overlay.past(replica.checkpoint().end), overlay.last);
         drop(overlay);
         let _ = fs::write(self.log.folder.join(DAMAGE_MARKER), error.to_string());
-        if let Err(error) = self.replica().write(changes, last) {
+        if let Err(error) = replica.write(changes, last) {
             tracing::error!(%error, "sled could not take the last commits from memory either");
         }
     }
