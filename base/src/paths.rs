@@ -1,10 +1,13 @@
 //! Where a path really leads. Tools, approvals and sandboxes all ask here, so that they agree.
 
-use crate::Environment;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
+use crate::Environment;
+use crate::files::is_executable;
+
 const MAX_LINKS: usize = 40;
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// The absolute path with every link followed, even one to a file that is not there yet. Blocks on the disk.
 pub fn resolve(path: &Path) -> io::Result<PathBuf> {
@@ -49,6 +52,12 @@ pub fn search_path_outside(environment: &Environment, writable: &[PathBuf]) -> S
         let spellings = [PathBuf::from(folder), resolve(folder.as_ref()).unwrap_or_default()];
         spellings.iter().all(|path| path.is_absolute() && !writable.iter().any(|top| path.starts_with(top)))
     };
-    let path = environment.get("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin");
+    let path = environment.get("PATH").unwrap_or(DEFAULT_PATH);
     Vec::from_iter(path.split(':').filter(is_safe)).join(":")
+}
+
+/// The program `name` on the `PATH` of `environment`, whose relative entries start at `folder`. Blocks on the disk.
+pub fn find_program(name: &Path, environment: &Environment, folder: &Path) -> Option<PathBuf> {
+    let entries = std::env::split_paths(environment.get("PATH").unwrap_or(DEFAULT_PATH));
+    entries.map(|entry| folder.join(entry).join(name)).find(|path| is_executable(path))
 }

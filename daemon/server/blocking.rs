@@ -2,5 +2,5 @@
 
 /// Runs `work` on a thread that may block. This fails only if `work` panics or the runtime shuts down.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> anyhow::Result<T> {
-    Ok(tokio::task::spawn_blocking(work).await?)
+    Ok(relume_base::tasks::spawn_blocking(work).await?)
 }

@@ -31,6 +31,6 @@ pub async fn blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'stati
     if super::simulated::is_on() {
         return Ok(super::simulated::run_blocking(job));
     }
-    let outcome = tokio::task::spawn_blocking(job).await;
+    let outcome = relume_base::tasks::spawn_blocking(job).await;
     outcome.map_err(|error| if error.is_panic() { Error::internal(error) } else { Error::unavailable() })
 }

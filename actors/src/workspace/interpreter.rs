@@ -1,20 +1,19 @@
 //! Which Python a kernel runs, and in what environment.
 
-use std::env::split_paths;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use relume_base::Environment;
 use relume_base::files::is_executable;
+use relume_base::paths::find_program;
 
 use super::{Access, Interpreter};
 use crate::runtime::Error;
 
 /// `python` if it is given, else the workspace's `.venv`, else `python3` on the `PATH`.
 pub fn find(python: Option<&Path>, workspace: &Path, environment: &Environment) -> Result<PathBuf, Error> {
-    let search_path = environment.get("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin");
     let executable = |path: &Path| Some(workspace.join(path)).filter(|path| is_executable(path));
-    let on_path = |name: &Path| split_paths(search_path).find_map(|folder| executable(&folder.join(name)));
+    let on_path = |name: &Path| find_program(name, environment, workspace);
     let found = match python {
         Some(name) if name.components().count() == 1 => on_path(name),
         Some(path) => executable(path),

@@ -1,7 +1,6 @@
 //! A file that a tool works on: viewing it, changing it, and keeping track of both.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use encoding_rs::Encoding;
 
@@ -10,10 +9,9 @@ use super::seen::Seen;
 use super::text::{Splice, Text, spliced};
 use super::undo::History;
 use super::view::{self, truncate};
-use super::{edits, ignored, records};
+use super::{edits, ignored, preview, records};
 use crate::tool::{Options, Reply};
 
-pub(super) const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_DIFF_BYTES: usize = 12 << 10;
 const IS_BINARY: &str = "is a binary file. If it is an image, Python's show() displays it. If it is UTF-16 with no BOM, \
     give the argument \"encoding\"";
@@ -180,11 +178,9 @@ this change unless it is yours:\n{change}",
     pub(super) fn diff(&self, old: &str, new: Option<&str>) -> String {
         let name = self.name();
         let side = |exists: bool| if exists { &*name } else { "/dev/null" };
-        let old = old.replace("\r\n", "\n");
-        let new_text = new.unwrap_or_default().replace("\r\n", "\n");
-        let changes = similar::TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(&old, &new_text);
         let header = format!("--- {}\n+++ {}\n", side(self.bytes.is_some()), side(new.is_some()));
-        let diff: String = changes.unified_diff().to_string().lines().map(view::clip_line).collect();
+        let hunks = preview::hunks(old, new.unwrap_or_default()).unwrap_or_default();
+        let diff: String = hunks.lines().map(view::clip_line).collect();
         truncate(header + &diff, MAX_DIFF_BYTES, "the rest of the diff")
     }
 }

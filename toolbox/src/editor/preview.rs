@@ -1,6 +1,8 @@
-//! The diff that a person reads before they allow an edit.
+//! The diff of an edit, which a person reads before they allow it and the model gets afterwards.
 
-use super::open::DIFF_TIMEOUT;
+use std::time::Duration;
+
+const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The hunks of a unified diff, with nothing left out. Returns `None` if only line ends differ.
 pub fn hunks(content: &str, changed: &str) -> Option<String> {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use relume_base::Environment;
-use relume_base::files::is_executable;
+use relume_base::paths::find_program;
 use relume_base::terminal::{COLUMNS, ROWS};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
@@ -146,9 +146,7 @@ impl Spawner {
 
     fn bash(&self, script: &str, environment: &Environment) -> Command {
         // Given a bare name and another PATH, the standard library would fork this whole process to look for it.
-        let folders = environment.get("PATH").into_iter().flat_map(std::env::split_paths);
-        let found =
-            folders.map(|folder| self.workspace.join(folder).join("bash")).find(|path| is_executable(path));
+        let found = find_program("bash".as_ref(), environment, &self.workspace);
         let mut bash = Command::new(found.unwrap_or("bash".into()));
         bash.arg0("bash")
             .args(["--norc", "-c", script, "bash"])
