@@ -16,8 +16,6 @@ use super::metrics::Metrics;
 use super::peers::Peers;
 use super::tokens::{Caller, Tokens};
 
-pub type Routes = utoipa_axum::router::OpenApiRouter<App>;
-
 #[derive(Clone)]
 pub struct App {
     pub tree: Tree,

@@ -2,12 +2,11 @@
 
 use axum::{Extension, Json};
 use relume_clients::wire::{Decided, HeldChange};
-use utoipa_axum::routes;
 
-use super::{App, Body, Caller, Effect, JsonResult, Path, Problem, Routes};
+use super::{App, Body, Caller, Effect, JsonResult, Path, Problem, Routes, routes};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(decide)).routes(routes!(held_change))
+    routes![decide, held_change]
 }
 
 /// What one of the session's `approvals` would do to a file, if it is an edit.

@@ -6,16 +6,15 @@ use relume_actors::clients::Audit;
 use relume_actors::{Inspector, Page};
 use serde::Deserialize;
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 
-use super::{ApiResult, App, JsonResult, Problem, Query, Routes, blocking};
+use super::{ApiResult, App, JsonResult, Problem, Query, Routes, blocking, routes};
 
 const MAX_PAGE_ITEMS: usize = 1000;
 /// One request reads no more than this, so a page may be empty and still have a `next`.
 const MOST_EVENTS_READ: u64 = 200_000;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_audits))
+    routes![list_audits]
 }
 
 #[derive(Deserialize, IntoParams)]

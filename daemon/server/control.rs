@@ -6,13 +6,12 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use serde::Serialize;
 use utoipa::ToSchema;
-use utoipa_axum::routes;
 
 use super::metrics::Metrics;
-use super::{ApiResult, App, Problem, Routes, blocking};
+use super::{ApiResult, App, Problem, Routes, blocking, routes};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(health)).routes(routes!(scrape)).routes(routes!(shutdown))
+    routes![health, scrape, shutdown]
 }
 
 #[derive(Serialize, ToSchema)]

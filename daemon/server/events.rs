@@ -14,15 +14,14 @@ use relume_actors::{Diff, HistoryItem, Page, Update};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 
 use super::members::deltas_of_others;
-use super::{ApiResult, App, JsonResult, Path, Problem, Query, Routes, extract};
+use super::{ApiResult, App, JsonResult, Path, Problem, Query, Routes, extract, routes};
 
 const DEFAULT_PAGE_ITEMS: usize = 1000;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(history)).routes(routes!(events)).routes(routes!(feed)).routes(routes!(diff))
+    routes![history, events, feed, diff]
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -39,11 +39,15 @@ fn trim() {
 }
 
 /// By default glibc gives each thread its own heap, so memory that one thread frees is of no use to the others.
-pub fn share_one_heap() {
-    // SAFETY: the call only sets a number, and no other thread runs yet.
+/// It also moves ever larger blocks into the heap, where sled's mostly unused tables and buffers become resident.
+pub fn configure() {
+    // SAFETY: the calls only set numbers, and no other thread runs yet.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     #[allow(unsafe_code)]
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 512 << 10);
+        // Without this, the heap would shrink and grow again for each request to the model.
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
     }
 }

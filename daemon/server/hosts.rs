@@ -11,17 +11,11 @@ use relume_clients::wire::NamedWorkspace;
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 
-use super::{ApiResult, App, JsonResult, Path, Problem, Query, RequiredBody, Routes, single_page};
+use super::{ApiResult, App, JsonResult, Path, Problem, Query, RequiredBody, Routes, routes, single_page};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_hosts))
-        .routes(routes!(forget_host))
-        .routes(routes!(resolve_workspace))
-        .routes(routes!(read_project))
-        .routes(routes!(diagnose))
+    routes![list_hosts, forget_host, resolve_workspace, read_project, diagnose]
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -13,20 +13,14 @@ use relume_clients::wire::{InputAnswer, InputBody};
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::routes;
 
 use super::extract::{Body, Path, Query, WaitQuery, wait_of};
-use super::{ApiResult, App, Caller, Effect, JsonResult, Problem, Routes};
+use super::{ApiResult, App, Caller, Effect, JsonResult, Problem, Routes, routes};
 
 type Submitted = (StatusCode, Json<InputAnswer>);
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(submit_input, get_input))
-        .routes(routes!(interrupt))
-        .routes(routes!(resume))
-        .routes(routes!(compact))
-        .routes(routes!(rewind, plan_rewind))
+    routes![submit_input, get_input, interrupt, resume, compact, rewind, plan_rewind]
 }
 
 #[derive(Deserialize, IntoParams)]

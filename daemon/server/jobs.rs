@@ -4,17 +4,13 @@ use relume_actors::Page;
 use relume_actors::clients::{JobControl, JobInfo};
 use serde::Deserialize;
 use utoipa::ToSchema;
-use utoipa_axum::routes;
 
-use super::{App, Body, JsonResult, Path, Problem, Routes, single_page};
+use super::{App, Body, JsonResult, Path, Problem, Routes, routes, single_page};
 
 const MAX_TYPED_BYTES: usize = 64 << 10;
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_jobs))
-        .routes(routes!(type_into_job))
-        .routes(routes!(send_to_background))
+    routes![list_jobs, type_into_job, send_to_background]
 }
 
 /// The session's jobs, each with the end of its output. Starts no process.

@@ -7,15 +7,16 @@ use relume_actors::clients::Filter;
 use relume_actors::{Entry, Page};
 use serde::Deserialize;
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 
 use super::starts::{self, Start};
-use super::{ApiResult, App, JsonResult, Problem, Query, Routes, blocking, extract, single_page, wait_of};
+use super::{
+    ApiResult, App, JsonResult, Problem, Query, Routes, blocking, extract, routes, single_page, wait_of,
+};
 
 const MAX_PAGE_ENTRIES: usize = 1000;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(journal)).routes(routes!(recorded_request)).routes(routes!(list_starts))
+    routes![journal, recorded_request, list_starts]
 }
 
 #[derive(Deserialize, IntoParams)]

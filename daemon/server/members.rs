@@ -12,10 +12,9 @@ use relume_actors::clients::cluster;
 use relume_actors::{Member, Page};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use utoipa_axum::routes;
 
 use super::peers::Peers;
-use super::{ApiResult, App, JsonResult, Problem, Routes, single_page};
+use super::{ApiResult, App, JsonResult, Problem, Routes, routes, single_page};
 
 /// Only the other daemons' listener has it.
 pub const DELTAS_ROUTE: &str = "/deltas";
@@ -23,7 +22,7 @@ const BACKLOG_LINES: usize = 256;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_members)).routes(routes!(ready))
+    routes![list_members, ready]
 }
 
 /// The daemons that share the journal. With a journal in the home, there are none.

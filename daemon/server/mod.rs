@@ -28,6 +28,7 @@ mod permissions;
 mod plugins;
 mod replies;
 mod roles;
+mod routes;
 mod schedules;
 mod servers;
 mod sessions;
@@ -56,16 +57,14 @@ use relume_clients::{config, exit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, Semaphore, watch};
-use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
-use utoipa::openapi::{ComponentsBuilder, Info, OpenApiBuilder};
 
 // The modules of the routes import these from here.
 use self::app::App;
-use self::app::Routes;
 use self::blocking::blocking;
 use self::connections::Listener;
 use self::extract::{Body, Path, Query, RequiredBody, WaitQuery, wait_of};
 use self::replies::{ApiResult, Effect, JsonResult, Problem, single_page};
+use self::routes::{Routes, routes};
 use self::tokens::Caller;
 
 /// How long the last answers have to leave, so that a stalled client cannot keep the daemon running.
@@ -74,7 +73,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 /// There is one worker, since a step is a chain of short messages, and waking a second thread for each costs
 /// more than it saves.
 pub fn runtime() -> tokio::runtime::Builder {
-    heap::share_one_heap();
+    heap::configure();
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder.worker_threads(1);
     builder
@@ -152,7 +151,7 @@ pub async fn run(home: Home, detached: bool) -> anyhow::Result<()> {
     let ended = Arc::new(Notify::new());
     tokio::spawn(overview::keep_searchable(tree.clone()));
     tokio::spawn(heap::keep_trimmed(tree.clone(), ended.clone()));
-    let routes = routes()?;
+    let routes = all_routes();
     let for_peers = for_peers.map(|listener| (listener, router_for_peers(routes.clone(), app.clone())));
     let router = router_for_clients(routes, app.clone());
     let public = public.map(|listener| {
@@ -235,14 +234,8 @@ async fn listen(home: &Home) -> anyhow::Result<(TcpListener, Address)> {
     Ok((listener, Address { pid: std::process::id(), url, token }))
 }
 
-fn routes() -> anyhow::Result<Router<App>> {
-    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    let description = OpenApiBuilder::new()
-        .info(Info::new("relume", env!("CARGO_PKG_VERSION")))
-        .components(Some(ComponentsBuilder::new().security_scheme("bearer", bearer).build()))
-        .security(Some([SecurityRequirement::new("bearer", [""; 0])]));
-    let (router, description) = Routes::with_openapi(description.build())
-        .merge(sessions::routes())
+fn all_routes() -> Router<App> {
+    sessions::routes()
         .merge(inputs::routes())
         .merge(approvals::routes())
         .merge(schedules::routes())
@@ -264,13 +257,7 @@ fn routes() -> anyhow::Result<Router<App>> {
         .merge(panes::routes())
         .merge(models::routes())
         .merge(web::routes())
-        .split_for_parts();
-    let description = description.to_json()?;
-    let describe = async || ([("content-type", "application/json")], description);
-    Ok(router
-        .route("/openapi.json", axum::routing::get(describe))
-        .fallback(async || Problem::no_route())
-        .method_not_allowed_fallback(async || Problem::wrong_method()))
+        .into_router()
 }
 
 fn router_for_clients(routes: Router<App>, app: App) -> Router {

@@ -8,16 +8,11 @@ use relume_actors::clients::{ContextReport, Grouping, ModelInfo, UsageRow};
 use relume_clients::config::catalogue;
 use serde::Deserialize;
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 
-use super::{App, Caller, JsonResult, Path, Problem, Query, Routes, blocking, single_page};
+use super::{App, Caller, JsonResult, Path, Problem, Query, Routes, blocking, routes, single_page};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_known_models))
-        .routes(routes!(refresh_models))
-        .routes(routes!(get_usage))
-        .routes(routes!(get_context))
+    routes![list_known_models, refresh_models, get_usage, get_context]
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -11,16 +11,15 @@ use relume_actors::{Page, Tree};
 use relume_clients::markup::export;
 use serde::Deserialize;
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 
-use super::{ApiResult, App, JsonResult, Path, Problem, Query, Routes, blocking, single_page};
+use super::{ApiResult, App, JsonResult, Path, Problem, Query, Routes, blocking, routes, single_page};
 
 const DEFAULT_HITS: usize = 50;
 const INDEX_EVERY: Duration = Duration::from_secs(2);
 const MAX_EXPORT_BYTES: usize = 128 << 20;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(activity)).routes(routes!(search)).routes(routes!(export_session))
+    routes![activity, search, export_session]
 }
 
 /// Follows the journal a little behind, so that no search has much to catch up on, and no step waits for this.

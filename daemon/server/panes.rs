@@ -10,9 +10,8 @@ use relume_actors::clients::{Past, Process, Status};
 use relume_clients::{markup, terminal};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::routes;
 
-use super::{ApiResult, App, Body, JsonResult, Path, Problem, Query, Routes, blocking, single_page};
+use super::{ApiResult, App, Body, JsonResult, Path, Problem, Query, Routes, blocking, routes, single_page};
 
 const LOG_BYTES: u64 = 64 << 10;
 const MAX_TYPED_BYTES: usize = 1024;
@@ -22,15 +21,16 @@ const MAX_RENDERED_BYTES: usize = 128 << 10;
 pub const MOST_RENDERERS: usize = 2;
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(get_status))
-        .routes(routes!(list_models))
-        .routes(routes!(list_paths))
-        .routes(routes!(get_past))
-        .routes(routes!(get_image))
-        .routes(routes!(list_processes))
-        .routes(routes!(get_log))
-        .routes(routes!(render_markdown))
+    routes![
+        get_status,
+        list_models,
+        list_paths,
+        get_past,
+        get_image,
+        list_processes,
+        get_log,
+        render_markdown
+    ]
 }
 
 /// The model, approval mode and sandbox that the session's next turn would have.

@@ -11,23 +11,25 @@ use relume_clients::config::{load, parse_rules};
 use relume_clients::wire::{OpenedPort, PlanAccepted};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::routes;
 
 use super::{
-    ApiResult, App, Body, Caller, Effect, JsonResult, Path, Problem, Query, Routes, blocking, single_page,
+    ApiResult, App, Body, Caller, Effect, JsonResult, Path, Problem, Query, Routes, blocking, routes,
+    single_page,
 };
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(get_rules, change_rules))
-        .routes(routes!(preview_rules))
-        .routes(routes!(list_grants))
-        .routes(routes!(revoke))
-        .routes(routes!(list_hooks))
-        .routes(routes!(trust_hooks))
-        .routes(routes!(accept_plan))
-        .routes(routes!(list_ports))
-        .routes(routes!(open_port))
+    routes![
+        get_rules,
+        change_rules,
+        preview_rules,
+        list_grants,
+        revoke,
+        list_hooks,
+        trust_hooks,
+        accept_plan,
+        list_ports,
+        open_port
+    ]
 }
 
 #[derive(Deserialize, IntoParams)]

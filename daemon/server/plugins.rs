@@ -9,12 +9,11 @@ use relume_clients::config::Role;
 use relume_clients::plugins::{self, PREFIX};
 use serde::Serialize;
 use utoipa::ToSchema;
-use utoipa_axum::routes;
 
-use super::{ApiResult, App, Caller, JsonResult, Problem, Routes, blocking, single_page};
+use super::{ApiResult, App, Caller, JsonResult, Problem, Routes, blocking, routes, single_page};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_plugins)).routes(routes!(reload_plugins))
+    routes![list_plugins, reload_plugins]
 }
 
 #[derive(Serialize, ToSchema)]

@@ -4,12 +4,11 @@ use axum::Json;
 use axum::http::StatusCode;
 use relume_actors::{Page, Schedule, When};
 use relume_clients::wire::NewSchedule;
-use utoipa_axum::routes;
 
-use super::{ApiResult, App, Body, JsonResult, Path, Problem, Routes, single_page};
+use super::{ApiResult, App, Body, JsonResult, Path, Problem, Routes, routes, single_page};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list_schedules)).routes(routes!(add_schedule, remove_schedule))
+    routes![list_schedules, add_schedule, remove_schedule]
 }
 
 /// The session's schedules.

@@ -8,17 +8,11 @@ use relume_actors::{Answer, Catalog, ErrorKind, Page, ServerInfo};
 use relume_clients::wire::{ReloadState, Reloaded};
 use serde::Deserialize;
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 
-use super::{App, Body, Effect, JsonResult, Path, Problem, Query, Routes, blocking, wait_of};
+use super::{App, Body, Effect, JsonResult, Path, Problem, Query, Routes, blocking, routes, wait_of};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_servers))
-        .routes(routes!(restart_servers))
-        .routes(routes!(get_catalog))
-        .routes(routes!(reload))
-        .routes(routes!(answer_question))
+    routes![list_servers, restart_servers, get_catalog, reload, answer_question]
 }
 
 #[derive(Deserialize, IntoParams)]

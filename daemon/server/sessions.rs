@@ -10,21 +10,24 @@ use relume_actors::{Approval, Configuration, Cost, Effort, ErrorKind, Page, Sand
 use relume_clients::config::load;
 use serde::{Deserialize, Deserializer};
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::routes;
 
 use super::extract::{Body, Path, Query, RequiredBody, environment_of};
-use super::{ApiResult, App, Caller, JsonResult, Problem, Routes, blocking, single_page};
+use super::{ApiResult, App, Caller, JsonResult, Problem, Routes, blocking, routes, single_page};
 
 const DEFAULT_PAGE_ITEMS: usize = 100;
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_sessions))
-        .routes(routes!(create_session, get_session, delete_session))
-        .routes(routes!(list_subagents))
-        .routes(routes!(rename))
-        .routes(routes!(set_environment))
-        .routes(routes!(get_configuration, change_configuration))
+    routes![
+        list_sessions,
+        create_session,
+        get_session,
+        delete_session,
+        list_subagents,
+        rename,
+        set_environment,
+        get_configuration,
+        change_configuration
+    ]
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -16,16 +16,15 @@ use relume_clients::home::random_hex;
 use relume_clients::wire::Link;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use utoipa_axum::routes;
 
 use super::tokens::constant_time_eq;
-use super::{ApiResult, App, Body, JsonResult, Problem, Query, Routes, extract};
+use super::{ApiResult, App, Body, JsonResult, Problem, Query, Routes, extract, routes};
 
 /// A secret this long cannot be guessed, so it needs no limit on attempts.
 const UNGUESSABLE_BYTES: usize = 20;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(issue_token)).routes(routes!(make_link)).route("/login", get(follow_link))
+    routes![issue_token, make_link].route("/login", get(follow_link))
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -11,9 +11,8 @@ use relume_actors::Inspector;
 use relume_actors::clients::Filter;
 use serde::Deserialize;
 use utoipa::IntoParams;
-use utoipa_axum::routes;
 
-use super::{ApiResult, App, Caller, Problem, Query, Routes, blocking};
+use super::{ApiResult, App, Caller, Problem, Query, Routes, blocking, routes};
 
 const PAGE_ENTRIES: usize = 64;
 const SEND_TIMEOUT: Duration = Duration::from_secs(30);
@@ -22,7 +21,7 @@ const MAX_INCOMING_BYTES: usize = 4096;
 pub const MOST_SOCKETS: usize = 256;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(follow_events))
+    routes![follow_events]
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -12,19 +12,16 @@ use relume_clients::config::Role;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::routes;
 
 use super::mcp::{Endpoint, Requester};
-use super::{ApiResult, App, Body, Caller, JsonResult, Path, Problem, Query, Routes, WaitQuery, wait_of};
+use super::{
+    ApiResult, App, Body, Caller, JsonResult, Path, Problem, Query, Routes, WaitQuery, routes, wait_of,
+};
 
 const PAGE_TOOLS: usize = 1000;
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_tools))
-        .routes(routes!(invoke))
-        .routes(routes!(serve_mcp))
-        .routes(routes!(submit_task, get_task, cancel_task))
+    routes![list_tools, invoke, serve_mcp, submit_task, get_task, cancel_task]
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -7,9 +7,8 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use relume_actors::Error;
 use serde_json::{Map, Value};
-use utoipa_axum::routes;
 
-use super::{ApiResult, App, JsonResult, Path, Problem, RequiredBody, Routes, blocking};
+use super::{ApiResult, App, JsonResult, Path, Problem, RequiredBody, Routes, blocking, routes};
 
 const LAYOUT_FILE: &str = "layout.json";
 const MAX_LAYOUT_BYTES: usize = 1 << 20;
@@ -25,8 +24,7 @@ const MEDIA_TYPES: [(&str, &str); 4] = [
 struct Files;
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(get_layout, keep_layout))
+    routes![get_layout, keep_layout]
         .route("/", get(async || file("index.html".into()).await))
         .route("/web/{*name}", get(async |Path(name): Path<String>| file(name).await))
 }

@@ -8,16 +8,11 @@ use relume_actors::{Merge, Page, SessionInfo};
 use relume_clients::import::{ImportReport, import};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::routes;
 
-use super::{App, Body, JsonResult, Path, Problem, Query, Routes, blocking, single_page};
+use super::{App, Body, JsonResult, Path, Problem, Query, Routes, blocking, routes, single_page};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(move_session))
-        .routes(routes!(merge))
-        .routes(routes!(blame))
-        .routes(routes!(import_set_up))
+    routes![move_session, merge, blame, import_set_up]
 }
 
 #[derive(Deserialize, ToSchema)]
