@@ -67,7 +67,12 @@ impl IdempotencyKeys {
 impl Accepted {
     /// With the number of a session's first event, since its name may be used again.
     pub fn key(stream: &str, created_seq: u64, id: &str) -> String {
-        format!("archive/{stream}/{created_seq}/{id}")
+        format!("{}{created_seq}/{id}", Self::prefix(stream))
+    }
+
+    /// The start of all the keys of `stream`.
+    pub fn prefix(stream: &str) -> String {
+        format!("archive/{stream}/")
     }
 
     pub fn check_is_repeat(&self, noun: &str, id: &str, digest: BlobId) -> Result<(), Error> {

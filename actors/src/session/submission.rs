@@ -4,7 +4,9 @@ use relume_model::{Image, MOST_IMAGES, image_type};
 
 use super::state::{Extras, Guidance, Input, Session};
 use super::{Command, Summary, absent};
-use crate::runtime::{Accepted, CommandReceipt, Entities, Error, ErrorKind, EventStore, stream_of};
+use crate::runtime::{
+    Accepted, CommandReceipt, Entities, Error, ErrorKind, EventStore, read_indexed, stream_of,
+};
 use crate::workspace::{Expansion, Workspace};
 
 /// A repeat changes nothing, however long ago its id was first used.
@@ -36,9 +38,15 @@ pub async fn submit(
 }
 
 pub async fn archived_input(journal: &EventStore, id: &str, input: &str) -> Result<Option<Accepted>, Error> {
-    let summary: Summary = journal.indexed(Summary::key(id)).await?.ok_or_else(absent)?;
-    let key = Accepted::key(&stream_of::<Session>(id), summary.created.seq, input);
-    journal.indexed(key).await
+    let (summary_key, stream, input) = (Summary::key(id), stream_of::<Session>(id), input.to_owned());
+    journal.sync_index(&summary_key).await?;
+    journal.sync_index(&Accepted::prefix(&stream)).await?;
+    journal
+        .read(move |reader| {
+            let summary: Summary = read_indexed(&**reader, &summary_key)?.ok_or_else(absent)?;
+            read_indexed(&**reader, &Accepted::key(&stream, summary.created.seq, &input))
+        })
+        .await
 }
 
 impl Extras {
