@@ -168,6 +168,16 @@ async fn a_kernel_whose_saving_hangs_or_crashes_keeps_its_variables() {
     }
 }
 
+/// Some interpreters have imported it by the time that the kernel starts, so the cell undoes that.
+#[tokio::test]
+async fn a_workspace_file_named_importlib_does_not_keep_variables_from_being_saved() {
+    let world = world_with(json!({"kernelBudgetMb": 0})).await;
+    world.write("workspace/importlib.py", "raise SystemExit");
+    world.eval("__import__('sys').modules.pop('importlib', None); kept = 1").await;
+    released(&world).await;
+    assert_eq!(world.eval("kept").await, "1\n");
+}
+
 #[tokio::test]
 async fn saved_variables_that_crash_the_next_kernel_are_set_aside() {
     let world = world_with(json!({"kernelBudgetMb": 0})).await;
@@ -183,6 +193,12 @@ async fn a_kernel_with_work_in_the_background_is_released_only_after_it() {
     let cases = [
         (format!("import threading; threading.Thread(target=lambda: {gate}).start()"), "a thread"),
         (format!("import os, sys; os.system(sys.executable + ''' -c \"{gate}\" &''')"), "a child process"),
+        (
+            format!(
+                "import subprocess, sys; subprocess.Popen([sys.executable, '-c', \"{gate}\"], start_new_session=True)"
+            ),
+            "a child process",
+        ),
         (
             format!(
                 "import asyncio\nawait asyncio.sleep(0)\nasyncio.ensure_future(asyncio.to_thread(lambda: {gate})); None"

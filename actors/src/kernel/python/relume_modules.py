@@ -7,6 +7,7 @@ import os
 import sys
 import types
 
+from relume_imports import import_standard
 from relume_surroundings import Surroundings
 
 TYPE_CHECKING = False
@@ -78,6 +79,7 @@ class Modules:
 
     def reload_changed(self) -> None:
         """Does what `%autoreload` asks, also for the functions and classes that were imported by name."""
+        import_standard("importlib")
         import importlib
 
         for name in reversed(self.changed()):

@@ -16,7 +16,7 @@ import sys
 import time
 
 from relume_capture import Capture
-from relume_channel import Channel, write_all
+from relume_channel import READ_BYTES, Channel, write_all
 from relume_executor import Executor
 from relume_processes import has_descendants, rest_of_group
 from relume_release import Release
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 PROTOCOL_VERSION = 1
 KEEPER_IN, KEEPER_OUT = 0, 1
-READ_BYTES = 1 << 16
 # A pipe holds a mebibyte at most, so this many reads get all that was written before a given moment.
 DRAIN_READS = 16
 BACKLOG_BYTES = 1 << 12

@@ -65,6 +65,7 @@ class Reader:
 
 
 def pickler_type(defined: set[str], variables: set[int]) -> Any:
+    import_standard("importlib")
     import_standard("pickle")
     import importlib
     import pickle
