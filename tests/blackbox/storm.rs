@@ -11,7 +11,8 @@ const CALLS_PER_TURN: u64 = 4;
 
 #[tokio::test]
 async fn a_storm_of_kills_loses_doubles_and_leaks_nothing() {
-    storm(if is_long_mode() { 10_000 } else { 60 }, 2048).await;
+    let named = std::env::var("RELUME_TEST_KILLS").map(|kills| kills.parse().unwrap());
+    storm(named.unwrap_or(if is_long_mode() { 10_000 } else { 60 }), 2048).await;
 }
 
 #[tokio::test]

@@ -153,3 +153,37 @@ async fn a_read_of_what_is_durable_waits_for_no_sync() {
         () = reads => strace.kill().await.unwrap(),
     }
 }
+
+/// A pack whose name is not synced could be lost in a power cut, after the journal has come to rely on it.
+#[tokio::test]
+#[ignore = "needs strace and root"]
+async fn a_checkpoint_that_is_killed_at_any_step_of_its_pack_is_taken_again_and_synced() {
+    for call in ["pwrite64", "fdatasync", "/^rename", "fsync"] {
+        let world = World::started(Protocol::Chat).await;
+        world.write("workspace/notes", "old\n");
+        let input = world.say("work").await;
+        world.model.next().await.shell("echo new >notes");
+        let request = world.model.next().await;
+
+        let packs = world.checkpoint_store().join("packs").display().to_string();
+        let (draft, pid) = (format!("{packs}/draft"), world.daemon()["pid"].to_string());
+        let inject = format!("--inject={call}:signal=KILL");
+        let arguments = ["-f", "-o/dev/null", "-P", &packs, "-P", &draft, &inject, "-p", &pid];
+        let mut strace = world.prepared(Command::new("strace"), &arguments).spawn().unwrap();
+        read_until(&mut BufReader::new(strace.stderr.as_mut().unwrap()), "attached").await;
+        request.answer("done");
+        finished(strace).await;
+
+        let log = world.home.join("syncs");
+        let (output, binary) = (format!("-o{}", log.display()), world.binary.to_str().unwrap());
+        let arguments = ["-f", "--trace=fsync", "-P", &packs, &output, binary, "daemon", "run"];
+        let mut strace = world.prepared(Command::new("strace"), &arguments).spawn().unwrap();
+        let mut said = BufReader::new(strace.stderr.take().unwrap());
+        read_until(&mut said, "the daemon is ready").await;
+        assert_eq!(world.turn(&input).await["state"], "completed");
+        assert_has(&world.ok(&["diff", "s"]).await, &["-old\n+new\n"]);
+        world.ok(&["daemon", "stop", "--all"]).await;
+        finished(strace).await;
+        assert!(fs::read_to_string(log).unwrap().contains("fsync("), "killed at {call}");
+    }
+}

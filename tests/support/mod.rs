@@ -178,6 +178,18 @@ impl World {
             .collect()
     }
 
+    /// The folder with the checkpoints of the only workspace.
+    pub fn checkpoint_store(&self) -> PathBuf {
+        fs::read_dir(self.home.join("checkpoints")).unwrap().next().unwrap().unwrap().path()
+    }
+
+    /// No checkpoint can be taken until this is dropped.
+    pub fn lock_checkpoints(&self) -> fs::File {
+        let lock = fs::File::open(self.checkpoint_store().join("lock")).unwrap();
+        lock.lock().unwrap();
+        lock
+    }
+
     pub fn file(&self, name: &str) -> String {
         fs::read_to_string(self.workspace.join(name)).unwrap()
     }

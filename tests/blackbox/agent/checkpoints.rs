@@ -1,6 +1,5 @@
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::PathBuf;
 
 use crate::support::*;
 
@@ -139,23 +138,12 @@ async fn a_file_that_a_turn_hid_is_named_and_a_rewind_does_not_wait_for_the_user
     assert_eq!(world.get("/sessions/s").await["queued"], 0);
 }
 
-fn store_of(world: &World) -> PathBuf {
-    fs::read_dir(world.home.join("checkpoints")).unwrap().next().unwrap().unwrap().path()
-}
-
-/// No checkpoint can be taken until this is dropped.
-fn lock_store(world: &World) -> fs::File {
-    let lock = fs::File::open(store_of(world).join("lock")).unwrap();
-    lock.lock().unwrap();
-    lock
-}
-
 #[tokio::test]
 async fn only_a_call_that_may_write_waits_for_the_checkpoint() {
     let world = World::started(Protocol::Chat).await;
     world.write("workspace/notes", "old");
     world.work("first", "true").await;
-    let lock = lock_store(&world);
+    let lock = world.lock_checkpoints();
     let input = world.say("work").await;
     world.model.next().await.call_tool("text_editor", json!({"command": "view", "path": "notes"}));
     world.model.next().await.shell("cat notes | wc -c");
@@ -189,7 +177,7 @@ async fn a_read_waits_for_the_checkpoint_if_a_hook_follows_it() {
     world.get("/sessions/s/diff").await;
     let hook = json!([{"hooks": [{"type": "command", "command": "echo formatted >>notes"}]}]);
     world.configure(|config| config["hooks"] = json!({"PostToolUse": hook}));
-    let (lock, input) = (lock_store(&world), world.say("work").await);
+    let (lock, input) = (world.lock_checkpoints(), world.say("work").await);
     ask_to_read(&world).await;
     assert!(!world.kinds().await.contains(&"tool_result".into()));
     drop(lock);
@@ -202,7 +190,7 @@ async fn a_read_waits_for_the_checkpoint_if_a_hook_follows_it() {
 async fn a_turn_that_is_interrupted_behind_a_slow_checkpoint_can_be_rewound() {
     let world = World::started(Protocol::Chat).await;
     world.step("python", json!({"code": "open('notes', 'w').write('new')"})).await;
-    let lock = lock_store(&world);
+    let lock = world.lock_checkpoints();
     world.chat("s", "hm", "ok").await;
     let input = world.say("look").await;
     ask_to_read(&world).await;
@@ -221,7 +209,7 @@ async fn small_packs_are_merged_with_nothing_lost() {
             .work(&format!("round-{round}"), &format!("echo {round} >count; echo {round} >file-{round}"))
             .await;
     }
-    let packs = store_of(&world).join("packs");
+    let packs = world.checkpoint_store().join("packs");
     assert!(files_under(&packs).len() < 10, "{:?}", files_under(&packs));
     // A kill in mid-checkpoint leaves this.
     fs::write(packs.join("draft"), "half of a pack".repeat(1000)).unwrap();
@@ -237,10 +225,10 @@ async fn after_damage_to_a_pack_the_files_are_copied_again() {
     // The next scans do not read a file that has been still for a few seconds.
     until(async || {
         world.work("look", "true").await;
-        fs::metadata(store_of(&world).join("memo")).is_ok_and(|cache| cache.len() > 64)
+        fs::metadata(world.checkpoint_store().join("memo")).is_ok_and(|cache| cache.len() > 64)
     })
     .await;
-    for pack in files_under(&store_of(&world).join("packs")) {
+    for pack in files_under(&world.checkpoint_store().join("packs")) {
         let mut bytes = fs::read(&pack).unwrap();
         let in_index = bytes.len() - 30;
         bytes[in_index] ^= 1;

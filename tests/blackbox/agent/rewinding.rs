@@ -347,9 +347,7 @@ async fn a_turn_ends_only_once_its_last_checkpoint_is_taken() {
     let input = world.say("work").await;
     world.model.next().await.shell("echo >made");
     let request = world.model.next().await;
-    let store = fs::read_dir(world.home.join("checkpoints")).unwrap().next().unwrap().unwrap().path();
-    let lock = fs::File::open(store.join("lock")).unwrap();
-    lock.lock().unwrap();
+    let lock = world.lock_checkpoints();
     request.answer("done");
     until(async || world.history().await.last().unwrap()["text"] == "done").await;
     assert_eq!(world.get(&format!("/sessions/s/inputs/{input}")).await["turn"]["state"], "running");

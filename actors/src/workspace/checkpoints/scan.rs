@@ -11,10 +11,10 @@ use std::{fs, io, thread};
 use parking_lot::Mutex;
 use relume_base::files::read_in;
 use relume_journal::BlobId;
-use rustix::fs::{Stat, readlinkat};
+use rustix::fs::{FileType, Stat, readlinkat};
 
 use super::cache::{CachedFile, Fingerprint, ScanCache, fingerprint};
-use super::store::CACHE_FILE;
+use super::store::{CACHE_FILE, encode_listing};
 use super::{Checkpoints, Listing, MAX_FILE_BYTES, Node, Store};
 use crate::runtime::now_ms;
 use crate::workspace::walk::{Entry, Folder};
@@ -109,13 +109,14 @@ impl Scan<'_> {
                     subfolders.push(name);
                     continue;
                 }
-                Entry::File(stat) if stat.st_size as u64 <= MAX_FILE_BYTES => {
+                Entry::File => {
+                    let Some(stat) = folder.stat(&name) else { continue };
                     self.file(folder, &name, &stat, &mut files)?
                 }
                 Entry::Link => {
                     readlinkat(&folder.handle, &name, []).ok().map(|target| Node::Link(target.into_bytes()))
                 }
-                Entry::Folder | Entry::File(_) | Entry::LeftOut => None,
+                Entry::Folder | Entry::LeftOut => None,
             };
             listing.insert(name.into_vec(), node.unwrap_or(Node::LeftOut));
         }
@@ -125,7 +126,7 @@ impl Scan<'_> {
             files.extend(files_below);
         }
         let Some(store) = self.store else { return Ok((BlobId::of(b""), files)) };
-        Ok((store.lock().put_listing(&listing)?, files))
+        Ok((put(store, &encode_listing(&listing)?)?, files))
     }
 
     /// Scans them in order. Whenever a thread is to spare, it gets half of those that are left.
@@ -172,6 +173,10 @@ impl Scan<'_> {
         stat: &Stat,
         settled: &mut Vec<CachedFile>,
     ) -> io::Result<Option<Node>> {
+        // Something else may have taken its place since the folder was listed.
+        if !FileType::from_raw_mode(stat.st_mode).is_file() || stat.st_size as u64 > MAX_FILE_BYTES {
+            return Ok(None);
+        }
         if self.bytes.fetch_add(stat.st_size as u64, Relaxed) + stat.st_size as u64 > self.most_bytes {
             let limit = self.most_bytes >> 20;
             let why = format!("the files that git does not ignore are over the \"checkpointMb\" of {limit}");
@@ -182,7 +187,7 @@ impl Scan<'_> {
         let content = match self.known.get(&fingerprint) {
             Some(content) => *content,
             None => match read_in(&folder.handle, name, MAX_FILE_BYTES) {
-                Ok(bytes) => store.lock().put(&bytes)?,
+                Ok(bytes) => put(store, &bytes)?,
                 Err(_) => return Ok(None),
             },
         };
@@ -191,4 +196,11 @@ impl Scan<'_> {
         }
         Ok(Some(Node::File { content, mode: stat.st_mode as u32 & 0o777 }))
     }
+}
+
+/// Hashes before it locks, so that the threads of a scan seldom wait for each other.
+fn put(store: &Mutex<Store>, bytes: &[u8]) -> io::Result<BlobId> {
+    let id = BlobId::of(bytes);
+    store.lock().put_hashed(id, bytes)?;
+    Ok(id)
 }

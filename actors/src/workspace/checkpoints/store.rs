@@ -78,17 +78,23 @@ impl Store {
 
     pub fn put(&mut self, bytes: &[u8]) -> io::Result<BlobId> {
         let id = BlobId::of(bytes);
+        self.put_hashed(id, bytes)?;
+        Ok(id)
+    }
+
+    /// `id` must be the hash of `bytes`.
+    pub fn put_hashed(&mut self, id: BlobId, bytes: &[u8]) -> io::Result<()> {
         let is_loose = || self.has_loose_objects && self.path(LOOSE_OBJECTS, id).exists();
         if !self.draft.has(id) && self.find(id).is_none() && !is_loose() {
             let compressed = lz4_flex::compress_prepend_size(bytes);
             self.draft.add(id, &compressed)?;
             self.added_bytes += compressed.len() as u64;
         }
-        Ok(id)
+        Ok(())
     }
 
     pub fn put_listing(&mut self, listing: &Listing) -> io::Result<BlobId> {
-        self.put(&relume_journal::encode(listing).map_err(io::Error::other)?)
+        self.put(&encode_listing(listing)?)
     }
 
     pub fn get(&self, id: BlobId) -> io::Result<Vec<u8>> {
@@ -120,17 +126,16 @@ impl Store {
     /// Makes all that was put durable, and notes that the checkpoint `root` was taken now.
     pub fn commit(&mut self, root: BlobId) -> io::Result<()> {
         let draft = std::mem::replace(&mut self.draft, Draft::new(&self.folder.join(PACKS)));
-        if let Some(pack) = draft.finish()? {
-            if self.packs.is_empty() {
-                File::open(&self.folder)?.sync_all()?;
+        let (new_pack, root_file) = (draft.finish()?, self.path(ROOTS, root));
+        if !root_file.exists() {
+            // A kill may have come between the naming of its pack and the sync of that name.
+            if new_pack.is_none() && !self.packs.is_empty() {
+                File::open(self.folder.join(PACKS))?.sync_all()?;
             }
-            self.packs.push(pack);
+            File::open(&self.folder)?.sync_all()?;
         }
-        File::options()
-            .append(true)
-            .create(true)
-            .open(self.path(ROOTS, root))?
-            .set_modified(SystemTime::now())?;
+        self.packs.extend(new_pack);
+        File::options().append(true).create(true).open(root_file)?.set_modified(SystemTime::now())?;
         let is_small = |pack: &Pack| pack.bytes < SMALL_PACK_BYTES;
         if self.packs.iter().filter(|pack| is_small(pack)).count() > MOST_SMALL_PACKS
             && let Err(error) = self.repack(is_small, |_| true)
@@ -179,6 +184,9 @@ impl Store {
                 }
             }
             replaced.push(pack.path.clone());
+        }
+        if replaced.is_empty() {
+            return Ok(());
         }
         // If a kill came before the removals last time, the new pack can have the name of an old one.
         let new_path = draft.finish()?.map(|pack| pack.path);
@@ -252,6 +260,10 @@ fn open_packs(store: &Path) -> io::Result<Vec<Pack>> {
         }
     }
     Ok(packs)
+}
+
+pub fn encode_listing(listing: &Listing) -> io::Result<Vec<u8>> {
+    relume_journal::encode(listing).map_err(io::Error::other)
 }
 
 pub fn bytes_on_disk(path: &Path) -> u64 {

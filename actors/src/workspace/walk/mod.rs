@@ -40,7 +40,7 @@ struct Repository {
 
 pub enum Entry {
     Folder,
-    File(Stat),
+    File,
     Link,
     /// Ignored, hidden, or no ordinary file.
     LeftOut,
@@ -63,16 +63,22 @@ impl<'a> Folder<'a> {
     pub fn entries(&self, most: usize) -> io::Result<Vec<(OsString, Entry)>> {
         let mut entries = Vec::new();
         for found in Dir::read_from(&self.handle)? {
-            let name = OsStr::from_bytes(found?.file_name().to_bytes()).to_owned();
+            let found = found?;
+            let name = OsStr::from_bytes(found.file_name().to_bytes()).to_owned();
             if name != "." && name != ".." {
-                entries.extend(self.entry(&name).map(|entry| (name, entry)));
+                entries.extend(self.entry(&name, found.file_type()).map(|entry| (name, entry)));
             }
             if entries.len() > most {
                 return Err(io::ErrorKind::QuotaExceeded.into());
             }
         }
-        entries.sort_by(|one, other| one.0.cmp(&other.0));
+        entries.sort_unstable_by(|one, other| one.0.cmp(&other.0));
         Ok(entries)
+    }
+
+    /// `None` if it has vanished.
+    pub fn stat(&self, name: &OsStr) -> Option<Stat> {
+        statat(&self.handle, name, AtFlags::SYMLINK_NOFOLLOW).ok()
     }
 
     fn of(handle: File, path: PathBuf, parent: Option<&'a Folder<'a>>, hidden: &[&'a Path]) -> Self {
@@ -96,18 +102,19 @@ impl<'a> Folder<'a> {
     }
 
     /// `None` if it has vanished.
-    fn entry(&self, name: &OsStr) -> Option<Entry> {
-        let stat = statat(&self.handle, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
-        let kind = FileType::from_raw_mode(stat.st_mode);
+    fn entry(&self, name: &OsStr, listed_kind: FileType) -> Option<Entry> {
+        let kind = match listed_kind {
+            FileType::Unknown => FileType::from_raw_mode(self.stat(name)?.st_mode),
+            known => known,
+        };
         let path = self.path.join(name);
         let is_ignored = self.is_ignored(&path, kind == FileType::Directory);
         let is_never_walked = NEVER_WALKED.iter().any(|never| name == *never);
-        let is_cache =
-            || statat(&self.handle, Path::new(name).join(CACHE_TAG), AtFlags::SYMLINK_NOFOLLOW).is_ok();
+        let is_cache = || self.stat(Path::new(name).join(CACHE_TAG).as_os_str()).is_some();
         Some(match kind {
             _ if is_ignored || is_never_walked || self.hidden.contains(&&*path) => Entry::LeftOut,
             FileType::Directory if !is_cache() => Entry::Folder,
-            FileType::RegularFile => Entry::File(stat),
+            FileType::RegularFile => Entry::File,
             FileType::Symlink => Entry::Link,
             _ => Entry::LeftOut,
         })
