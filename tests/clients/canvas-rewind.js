@@ -18,7 +18,7 @@ async function turn(world, question, command) {
   await checkpointed(world);
 }
 
-/** The checkpoint that ends a turn is taken after it, and an edit before that would count as the turn's. */
+/** A turn ends only once its last checkpoint is taken. An edit before then would count as the turn's. */
 async function checkpointed(world) {
   await becomes(() => stateOf(world, "main"), "idle");
   await world.api("GET", "/sessions/main/diff");

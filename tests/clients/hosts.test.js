@@ -1,4 +1,4 @@
-// What each client shows of a workspace on a host. tests/blackbox/ssh/ has the real ssh; here a script stands in for it.
+// What the terminal shows of a workspace on a host. tests/blackbox/ssh/ has the real ssh; here a script stands in for it.
 
 import assert from "node:assert/strict";
 import fs from "node:fs";

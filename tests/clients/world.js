@@ -293,7 +293,7 @@ function readOr(file) {
 }
 
 /** A zombie is not, unless it has threads that are still on their way out. */
-export function isAlive(pid) {
+function isAlive(pid) {
   const status = readOr(`/proc/${pid}/status`);
   return status !== "" && !(status.includes("State:\tZ") && status.includes("Threads:\t1\n"));
 }

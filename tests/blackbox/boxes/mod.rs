@@ -71,7 +71,7 @@ async fn check_confinement(world: &mut World, sandbox: &Value) {
     assert_eq!((world.at("open/new").exists(), world.at("live/new").exists()), (false, true));
 }
 
-/// Needs root, with cgroup v1.
+/// Needs root, with cgroup v1 or v2.
 async fn check_limits(world: &mut World, mut sandbox: Value) {
     (sandbox["memoryMb"], sandbox["pids_limit"], sandbox["cpus"]) = (json!(96), json!(20), json!(0.5));
     world.add_probe("tight", sandbox);

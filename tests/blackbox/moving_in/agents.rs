@@ -30,9 +30,10 @@ async fn an_agent_has_its_prompt_tools_and_model_and_no_more_rights_than_its_par
     request.call_tool("agent", json!({"prompt": "look", "type": "reviewer"}));
     world.model.next().await.shell("touch made");
 
-    // The file is gone, and the subagent stays as it was made.
     let request = world.model.next().await;
     assert_has(&request.last_result(), &["did not run"]);
+
+    // The subagent stays as it was made, even once its file is gone.
     std::fs::remove_dir_all(world.workspace.join(".claude")).unwrap();
     world.crash().await;
     let request = world.model.next().await;
