@@ -7,7 +7,7 @@ use futures::future::join_all;
 use relume_journal::postgres::{Joining, PostgresStore};
 use relume_journal::{Append, Payload, Store};
 
-use crate::figures::{STEPS, daemon_pid, megabytes, report};
+use crate::figures::{STEPS, megabytes, report};
 use crate::steps::steps;
 use crate::support::*;
 
@@ -23,8 +23,7 @@ pub async fn run() {
     let on_postgres = async |name: &str| {
         let mut world = World::new(Protocol::Chat).await;
         world.configure(|config| config["journal"] = json!({"url": database.add(name)}));
-        world.start().await;
-        world.create("s").await;
+        world.begin().await;
         world
     };
     let on_sled = report("python step, on sled", steps(&World::started(Protocol::Chat).await).await, None);
@@ -43,7 +42,7 @@ pub async fn run() {
     );
     let world = on_postgres("sessions").await;
     println!("{SESSIONS} sessions, on PostgreSQL: {:.0} steps a second", steps_a_second(&world).await);
-    let stats: Value = serde_json::from_str(&world.ok(&["journal", "stats", "--json"]).await).unwrap();
+    let stats = world.json(&["journal", "stats"]).await;
     let per_step = |figure: &Value| figure.as_f64().unwrap() / (SESSIONS * STEPS_EACH) as f64;
     println!(
         "  a step is {:.1} events, and takes {:.0} bytes there",
@@ -188,7 +187,7 @@ async fn idle_members(database: &Database) {
     let mut world = World::new(Protocol::Chat).await;
     world.configure(|config| config["journal"] = json!({"url": database.url()}));
     world.start().await;
-    let empty = megabytes(daemon_pid(&world), "VmRSS");
+    let empty = megabytes(world.daemon_pid(), "VmRSS");
     database.sql("INSERT INTO relume.owners SELECT 'session/' || md5(number::text), -number, name, false FROM relume.members, generate_series(1, 200000) AS number");
     world.ok(&["daemon", "stop"]).await;
     let began = Instant::now();
@@ -196,7 +195,7 @@ async fn idle_members(database: &Database) {
     println!(
         "a daemon that owns 200,000 streams starts in {:.0?}, with {:.0} MB more",
         began.elapsed(),
-        megabytes(daemon_pid(&world), "VmRSS") - empty
+        megabytes(world.daemon_pid(), "VmRSS") - empty
     );
 }
 

@@ -33,10 +33,6 @@ pub fn megabytes(pid: u64, name: &str) -> f64 {
     status_of(pid, name) as f64 * 1024.0 / 1e6
 }
 
-pub fn daemon_pid(world: &World) -> u64 {
-    world.daemon()["pid"].as_u64().unwrap()
-}
-
 pub fn plain_syncs() -> Vec<Duration> {
     let mut file = tempfile::tempfile().unwrap();
     let append = |_| {

@@ -64,7 +64,7 @@ async fn idle(world: &World) {
     let fresh = World::started(Protocol::Chat).await;
     fresh.eval("None").await;
     for (name, world) in [("with one kernel", &fresh), (&*format!("after {STEPS} steps"), world)] {
-        let pid = daemon_pid(world);
+        let pid = world.daemon_pid();
         // Long enough for threads that were made for the work to have ended.
         tokio::time::sleep(IDLE + Duration::from_secs(2)).await;
         let before = [wake_ups(pid, true), wake_ups(pid, false)];

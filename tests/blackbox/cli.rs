@@ -22,7 +22,7 @@ async fn run_prints_only_the_answer_on_stdout_and_the_other_commands_show_the_se
         &["Let me see.\n▸ python\n", "│ a    sum 3\n", "200 tokens in (120 cached), 14 out"],
     );
 
-    let listed: Value = serde_json::from_str(&world.ok(&["ls", "--json"]).await).unwrap();
+    let listed = world.json(&["ls"]).await;
     let id = text(&listed["items"][0]["id"]);
     let (table, history) = (world.ok(&["ls"]).await, world.ok(&["history", id]).await);
     assert_has(&output.stderr, &[&format!("session {id}")]);
@@ -30,19 +30,14 @@ async fn run_prints_only_the_answer_on_stdout_and_the_other_commands_show_the_se
     assert_has(&history, &["you\n  add things", "call to python", "a\tsum 3", "model\n  It is 3."]);
     let timeline = world.ok(&["journal", "dump"]).await;
     assert!([&output.stderr, &table, &history, &timeline].iter().all(|shown| !shown.contains('\x1b')));
-    let items: Value = serde_json::from_str(&world.ok(&["history", id, "--json"]).await).unwrap();
+    let items = world.json(&["history", id]).await;
     assert_eq!(items, world.get(&format!("/sessions/{id}/history")).await);
 }
 
 #[tokio::test]
 async fn on_a_terminal_the_answer_streams_once_and_cannot_command_it() {
     let world = World::new(Protocol::Chat).await;
-    let on_terminal = |arguments: &[&str]| {
-        let script = ["-c", "import pty, sys; pty.spawn(sys.argv[1:])", world.binary.to_str().unwrap()];
-        let mut command =
-            world.prepared(tokio::process::Command::new(python()), &[&script, arguments].concat());
-        command.env("NO_COLOR", "1").stdin(std::process::Stdio::piped()).spawn().unwrap()
-    };
+    let on_terminal = |arguments: &[&str]| world.on_terminal(arguments).env("NO_COLOR", "1").spawn().unwrap();
     let mut run = on_terminal(&["run", "work"]);
     let mut screen = BufReader::new(run.stdout.take().unwrap());
     let streaming = world.model.next().await.stream();
@@ -126,10 +121,9 @@ async fn there_is_one_daemon_however_many_clients_start_it() {
     let second = world.cli(&["daemon", "run"]).await;
     assert_eq!(second.code, Some(1));
     assert_has(&second.stderr, &["already runs", &pid.to_string(), "relume daemon stop"]);
-    let status: Value = serde_json::from_str(&world.ok(&["daemon", "status", "--json"]).await).unwrap();
+    let status = world.json(&["daemon", "status"]).await;
     assert_eq!((&status["running"], &status["pid"]), (&json!(true), &pid));
-    let log = std::fs::read_to_string(world.home.join("logs/daemon.log")).unwrap();
-    assert_eq!(log.matches("the daemon is ready").count(), 1);
+    assert_eq!(world.log().matches("the daemon is ready").count(), 1);
 }
 
 #[tokio::test]

@@ -6,15 +6,6 @@ fn texts(page: &Value) -> Vec<&str> {
     page["items"].as_array().unwrap().iter().map(|item| text(&item["text"])).collect()
 }
 
-async fn exchange(world: &World, question: &str, reply: &str) -> String {
-    let input = world.say(question).await;
-    let request = world.model.next().await;
-    let sent = request.text().to_owned();
-    request.answer(reply);
-    world.turn(&input).await;
-    sent
-}
-
 #[tokio::test]
 async fn one_feed_has_every_session_and_goes_on_after_a_crash_with_no_gap_or_repeat() {
     let world = World::started(Protocol::Chat).await;
@@ -49,8 +40,8 @@ async fn one_feed_has_every_session_and_goes_on_after_a_crash_with_no_gap_or_rep
 #[tokio::test]
 async fn history_and_the_journal_are_read_from_their_ends() {
     let world = World::started(Protocol::Chat).await;
-    exchange(&world, "one", "two").await;
-    exchange(&world, "three", "Four").await;
+    world.exchange("one", "two").await;
+    world.exchange("three", "Four").await;
     world.put("/sessions/copy", json!({"fork": {"session": "s"}})).await;
     world.put("/sessions/copy/inputs/a?wait=80", json!({"kind": "cell", "code": "5"})).await;
     let tail = world.get("/sessions/copy/history?before=end&limit=3").await;
@@ -75,9 +66,9 @@ async fn history_and_the_journal_are_read_from_their_ends() {
 #[tokio::test]
 async fn the_past_has_the_very_request_and_restarts_are_marked() {
     let world = World::started(Protocol::Messages).await;
-    let sent = exchange(&world, "one", "two").await;
+    let sent = world.exchange("one", "two").await;
     world.crash().await;
-    exchange(&world, "three", "four").await;
+    world.exchange("three", "four").await;
     let history = world.history().await;
     let past = world.get(&format!("/sessions/s/past?seq={}", history[1]["seq"])).await;
     assert_eq!((texts(&past), &past["next_seq"]), (vec!["one", "two"], &history[2]["seq"]));

@@ -84,8 +84,7 @@ async fn a_kill_while_the_kernel_starts_neither_doubles_nor_leaks_it() {
         format!("#!/bin/sh\necho x >> starts\nprintf noise\n{python} -c \"{gate}\"\nexec {python} \"$@\"\n");
     write_with_mode(&wrapper, &script, 0o755);
     world.configure(|config| config["python"] = json!(wrapper));
-    world.start().await;
-    world.create("s").await;
+    world.begin().await;
     let input = world.start_cell("1 + 1").await;
     let at_gate = gate.reached().await;
     let starting = world.kernel().await;
@@ -242,7 +241,7 @@ async fn run_rides_out_crashes_and_a_restart_but_not_a_stop() {
 
     let exec = world.spawn(&["exec", "--session", "s", &format!("{gate}\n'survived'")]);
     let at_gate = gate.reached().await;
-    signal(world.daemon()["pid"].as_u64().unwrap(), Signal::TERM);
+    signal(world.daemon_pid(), Signal::TERM);
     let output = finished(exec).await;
     assert_eq!(output.code, Some(1));
     assert_has(&output.stderr, &["was stopped"]);

@@ -130,7 +130,7 @@ async fn checkpoints_go_on_with_no_room_to_merge_their_packs() {
     for round in 0..19 {
         world.work("add", &format!("head -c 200000 /dev/urandom >file-{round}")).await;
     }
-    assert_has(&fs::read_to_string(world.home.join("logs/daemon.log")).unwrap(), &["could not be merged"]);
+    assert_has(&world.log(), &["could not be merged"]);
     world.ok(&["rewind", "s", "0", "--files"]).await;
     assert!(files_under(&world.workspace).is_empty());
 }

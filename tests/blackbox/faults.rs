@@ -1,7 +1,5 @@
 //! Load, and processes and clients that stop in the middle.
 
-use std::fs;
-
 use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -83,21 +81,20 @@ async fn an_input_waits_out_a_lack_of_descriptors() {
     use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
     let world = World::started(Protocol::Chat).await;
     let (first, second) = (world.say("first").await, world.start_cell("6 * 7").await);
-    let (request, pid) =
-        (world.model.next().await, Pid::from_raw(world.daemon()["pid"].as_i64().unwrap() as i32));
+    let (request, pid) = (world.model.next().await, Pid::from_raw(world.daemon_pid() as i32));
     let maximum = getrlimit(Resource::Nofile).maximum;
     let limit = prlimit(pid, Resource::Nofile, Rlimit { current: Some(3), maximum }).unwrap();
     request.answer("done");
-    let log = || fs::read_to_string(world.home.join("logs/daemon.log")).unwrap();
     // The shortage lasts until the journal's background work has met it too.
-    until(async || log().contains("so work waits") && log().contains("sled is written later")).await;
+    until(async || world.log().contains("so work waits") && world.log().contains("sled is written later"))
+        .await;
     prlimit(pid, Resource::Nofile, limit).unwrap();
     until(async || world.request(Method::GET, "/sessions/s").send().await.unwrap().status() == 200).await;
     assert_eq!(
         (&world.turn(&first).await["output"], &world.turn(&second).await["output"]),
         (&json!("done"), &json!("42\n"))
     );
-    assert!(!log().contains("ERROR"), "{}", log());
+    assert!(!world.log().contains("ERROR"), "{}", world.log());
 }
 
 #[tokio::test]

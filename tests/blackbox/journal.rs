@@ -19,10 +19,6 @@ async fn take_a_turn(world: &World, message: &str) -> String {
     sent
 }
 
-async fn json_of(world: &World, arguments: &[&str]) -> Value {
-    serde_json::from_str(&world.ok(arguments).await).unwrap()
-}
-
 fn bytes_under(folder: &Path) -> Vec<Vec<u8>> {
     files_under(folder).iter().filter_map(|file| fs::read(file).ok()).collect()
 }
@@ -69,13 +65,14 @@ async fn replay_rebuilds_every_request_and_shows_any_moment() {
         let world = World::started(protocol).await;
         take_a_turn(&world, &"long ".repeat(60_000)).await;
         let sent = take_a_turn(&world, "second").await;
-        let replayed = json_of(&world, &["journal", "replay", "--json"]).await;
+        let replayed = world.json(&["journal", "replay"]).await;
         assert_eq!((&replayed["requests"], &replayed["snapshots"]), (&json!(4), &json!(1)));
 
         let history = world.history().await;
         let seq = |index: usize| history[index]["seq"].to_string();
         assert!(world.ok(&["journal", "replay", "--request", &seq(history.len() - 1)]).await == sent);
-        let state = json_of(&world, &["journal", "replay", "--session", "s", "--at", &seq(1)]).await;
+        let state = world.ok(&["journal", "replay", "--session", "s", "--at", &seq(1)]).await;
+        let state: Value = serde_json::from_str(&state).unwrap();
         assert_eq!(
             (state["conversation"]["transcript"].as_array().unwrap().len(), &state["turn"]["step"]),
             (2, &json!("Calling"))
@@ -120,7 +117,7 @@ async fn a_build_with_other_wording_and_policy_replays_every_request() {
         phrases.iter().fold(line, |line, phrase| line.replace(phrase, &phrase.to_uppercase()))
     };
     let (other, _) = import(&resealed(&backup, reword)).await;
-    assert_eq!(json_of(&other, &["journal", "replay", "--json"]).await["requests"], 6);
+    assert_eq!(other.json(&["journal", "replay"]).await["requests"], 6);
     let last = world.history().await.pop().unwrap()["seq"].to_string();
     assert_has(&other.ok(&["journal", "replay", "--request", &last]).await, &["EARLIER CONVERSATION"]);
 }
@@ -213,7 +210,6 @@ async fn damage_to_sled_or_to_the_log_alone_is_mended_by_the_daemon_which_says_s
     let world = World::started(Protocol::Chat).await;
     take_a_turn(&world, "hello").await;
     let (history, said) = (world.history().await, world.event("user_said").await);
-    let log = || fs::read_to_string(world.home.join("logs/daemon.log")).unwrap();
 
     world.ok(&["daemon", "stop"]).await;
     damage_the_entry_with(&world, &said);
@@ -221,7 +217,7 @@ async fn damage_to_sled_or_to_the_log_alone_is_mended_by_the_daemon_which_says_s
     assert_eq!(output.code, Some(1));
     assert_has(&output.stdout, &["log is damaged", FIRST_SEGMENT, "No event is lost"]);
     world.start().await;
-    assert_has(&log(), &["log was mended from sled"]);
+    assert_has(&world.log(), &["log was mended from sled"]);
     assert_eq!(world.history().await, history);
 
     world.ok(&["daemon", "stop"]).await;
@@ -232,7 +228,7 @@ async fn damage_to_sled_or_to_the_log_alone_is_mended_by_the_daemon_which_says_s
     assert_has(&world.ok(&["journal", "verify"]).await, &["is whole", "rebuilds sled by itself"]);
     world.start().await;
     assert_eq!(world.history().await, history);
-    assert_has(&log(), &["sled was rebuilt"]);
+    assert_has(&world.log(), &["sled was rebuilt"]);
     world.ok(&["daemon", "stop"]).await;
     assert!(!world.ok(&["journal", "verify"]).await.contains("rebuilds"));
 }
@@ -296,7 +292,7 @@ async fn purge_really_removes_deleted_sessions_and_says_what_it_kept() {
     world.eval("x = 'alive'").await;
     write_with_mode(&world.home.join("variables/gone/saved"), "SECRETTWO", 0o600);
     let (history, kernel) = (world.history().await, world.kernel().await);
-    let stats = json_of(&world, &["journal", "stats", "--json"]).await;
+    let stats = world.json(&["journal", "stats"]).await;
     assert_eq!(
         (&stats["sessions"], &stats["deleted_sessions"], &stats["total"]["events"]),
         (&json!(1), &json!(2), &json!(world.dump().await.len()))
@@ -312,27 +308,17 @@ async fn purge_really_removes_deleted_sessions_and_says_what_it_kept() {
     assert!(!mentions(&world.home, "SECRET") && !mentions(&world.home.join("journal"), "session/gone"));
     assert!(!json!(world.dump().await).to_string().contains("SECRET"));
     world.ok(&["journal", "verify"]).await;
-    assert_eq!(json_of(&world, &["journal", "replay", "--json"]).await["events"], world.dump().await.len());
+    assert_eq!(world.json(&["journal", "replay"]).await["events"], world.dump().await.len());
     world.start().await;
     assert_eq!((world.history().await, world.kernel().await), (history, kernel));
     assert_eq!(world.eval("x").await, "'alive'\n");
 }
 
-fn fixture() -> std::path::PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1")
-}
-
 #[tokio::test]
 async fn a_home_of_format_1_opens_whole_and_a_newer_format_is_refused_by_name() {
     let world = World::new(Protocol::Chat).await;
-    let unpacked = std::process::Command::new("tar")
-        .arg("-xzf")
-        .arg(fixture().join("home.tar.gz"))
-        .arg("-C")
-        .arg(&world.home)
-        .status();
-    assert!(unpacked.unwrap().success());
-    let backup = fs::read_to_string(fixture().join("backup.jsonl")).unwrap();
+    world.unpack_format_1();
+    let backup = fs::read_to_string(format_1_fixture("backup.jsonl")).unwrap();
     let events: Vec<Value> = backup
         .lines()
         .filter(|line| line.starts_with("{\"position"))
@@ -341,7 +327,7 @@ async fn a_home_of_format_1_opens_whole_and_a_newer_format_is_refused_by_name() 
     assert!(world.dump().await == events && import(&backup).await.0.dump().await.starts_with(&events));
     world.ok(&["journal", "verify"]).await;
     let requests = events.iter().filter(|event| event["type"] == "request_recorded").count();
-    assert!(requests > 0 && json_of(&world, &["journal", "replay", "--json"]).await["requests"] == requests);
+    assert!(requests > 0 && world.json(&["journal", "replay"]).await["requests"] == requests);
     assert_eq!(world.ok(&["exec", "--session", "s", "double(kept.x)"]).await, "42\n");
 
     world.ok(&["daemon", "stop", "--all"]).await;

@@ -222,6 +222,7 @@ async fn gigabytes_of_output_swell_neither_the_daemon_nor_the_journal() {
         files_under(&world.home.join(folder)).iter().map(|file| file.metadata().unwrap().len()).sum::<u64>()
     };
     assert!(size("journal/sled") < 5 << 20 && size("output") == 64 << 20);
+    assert!(size("journal/log") < 5 << 20);
     for pid in world.processes() {
         // The pages of a debug build's executable alone can take 100 MB.
         let peak = status_of(pid, "VmHWM") - status_of(pid, "RssFile");
@@ -287,7 +288,7 @@ async fn rm_ends_a_running_cell_and_all_it_started_and_frees_the_name() {
         files_under(&world.home.join("run")).is_empty() && files_under(&world.home.join("output")).is_empty()
     );
     if cfg!(target_os = "linux") {
-        assert_eq!(world.processes(), [world.daemon()["pid"].as_u64().unwrap()]);
+        assert_eq!(world.processes(), [world.daemon_pid()]);
     }
     assert_eq!(world.cli(&["rm", "s"]).await.code, Some(1));
 

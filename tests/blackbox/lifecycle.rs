@@ -4,21 +4,13 @@ use std::time::Duration;
 
 use crate::support::*;
 
-async fn world_with(settings: Value) -> World {
-    let mut world = World::new(Protocol::Chat).await;
-    world.configure(|config| config.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone()));
-    world.start().await;
-    world.create("s").await;
-    world
-}
-
 async fn released(world: &World) {
     until(async || world.kernel().await["state"] == "released").await;
 }
 
 #[tokio::test]
 async fn a_released_kernel_comes_back_with_variables_imports_functions_and_classes() {
-    let world = world_with(json!({"kernelBudgetMb": 0})).await;
+    let world = World::with_config(json!({"kernelBudgetMb": 0})).await;
     std::fs::create_dir(world.workspace.join("lib")).unwrap();
     std::fs::write(world.workspace.join("lib/mine.py"), "VALUE = 7").unwrap();
     let definitions = "
@@ -81,7 +73,7 @@ shared = [Point(1), Pair(1, 2), scale]; holder = {'list': shared}; pid = os.getp
 
 #[tokio::test]
 async fn a_definition_comes_back_as_it_was_and_not_as_its_source_would_make_it_now() {
-    let world = world_with(json!({"kernelBudgetMb": 0})).await;
+    let world = World::with_config(json!({"kernelBudgetMb": 0})).await;
     std::fs::write(world.workspace.join("conf.py"), "SETTINGS = {'rate': 1}").unwrap();
     let definitions = "
 import abc, dataclasses, enum, functools, os, conf
@@ -131,7 +123,7 @@ first = [1]; broken = [first, [2], (n for n in [])]; second = [first, broken[1]]
 
 #[tokio::test]
 async fn the_model_is_told_what_could_not_be_saved_or_restored() {
-    let world = world_with(json!({"kernelIdleMs": 1, "kernelSaveTimeoutMs": 2000})).await;
+    let world = World::with_config(json!({"kernelIdleMs": 1, "kernelSaveTimeoutMs": 2000})).await;
     std::fs::write(world.workspace.join("gone.py"), "class Thing: pass").unwrap();
     let slow = "class Slow:\n  def __reduce__(self):\n    while True: pass";
     world.eval(&format!("import gone\n{slow}\nthing = gone.Thing(); slow = Slow(); lines = [1, (n for n in [])]; kept = [1]")).await;
@@ -156,7 +148,7 @@ async fn a_kernel_whose_saving_hangs_or_crashes_keeps_its_variables() {
     for (misdeed, why) in
         [("sum(range(10 ** 15))", "saving took too long"), ("__import__('os')._exit(1)", "saving crashed")]
     {
-        let world = world_with(json!({"kernelBudgetMb": 0, "kernelSaveTimeoutMs": 500})).await;
+        let world = World::with_config(json!({"kernelBudgetMb": 0, "kernelSaveTimeoutMs": 500})).await;
         let pid = world
             .eval(&format!(
                 "import os\nclass Bad:\n  def __reduce__(self): {misdeed}\nbad = Bad()\nos.getpid()"
@@ -171,7 +163,7 @@ async fn a_kernel_whose_saving_hangs_or_crashes_keeps_its_variables() {
 /// Some interpreters have imported it by the time that the kernel starts, so the cell undoes that.
 #[tokio::test]
 async fn a_workspace_file_named_importlib_does_not_keep_variables_from_being_saved() {
-    let world = world_with(json!({"kernelBudgetMb": 0})).await;
+    let world = World::with_config(json!({"kernelBudgetMb": 0})).await;
     world.write("workspace/importlib.py", "raise SystemExit");
     world.eval("__import__('sys').modules.pop('importlib', None); kept = 1").await;
     released(&world).await;
@@ -180,7 +172,7 @@ async fn a_workspace_file_named_importlib_does_not_keep_variables_from_being_sav
 
 #[tokio::test]
 async fn saved_variables_that_crash_the_next_kernel_are_set_aside() {
-    let world = world_with(json!({"kernelBudgetMb": 0})).await;
+    let world = World::with_config(json!({"kernelBudgetMb": 0})).await;
     world.eval("import os\nclass Trap:\n  def __reduce__(self): return os._exit, (5,)\ntrap = Trap()").await;
     released(&world).await;
     assert_has(text(&world.cell("1").await["output"]), &["status 5 while it restored"]);
@@ -207,7 +199,7 @@ async fn a_kernel_with_work_in_the_background_is_released_only_after_it() {
         ),
     ];
     for (code, work) in cases {
-        let world = world_with(json!({"kernelBudgetMb": 0})).await;
+        let world = World::with_config(json!({"kernelBudgetMb": 0})).await;
         world.eval(&code).await;
         let at_gate = gate.reached().await;
         assert_eq!(world.event("release_deferred").await["data"]["why"], format!("{work} is running"));
@@ -219,7 +211,7 @@ async fn a_kernel_with_work_in_the_background_is_released_only_after_it() {
 
 #[tokio::test]
 async fn an_input_during_a_release_is_neither_lost_nor_undone_even_across_a_crash() {
-    let (world, gate) = (world_with(json!({"kernelBudgetMb": 0})).await, Gate::new().await);
+    let (world, gate) = (World::with_config(json!({"kernelBudgetMb": 0})).await, Gate::new().await);
     world
         .eval(&format!("class Slow:\n  def __reduce__(self): {gate}; return list, ()\nslow = Slow(); x = 1"))
         .await;
@@ -238,7 +230,7 @@ async fn an_input_during_a_release_is_neither_lost_nor_undone_even_across_a_cras
 
 #[tokio::test]
 async fn past_the_budget_the_least_recently_used_kernel_goes() {
-    let world = world_with(json!({"kernelBudgetMb": 290})).await;
+    let world = World::with_config(json!({"kernelBudgetMb": 290})).await;
     for (session, code) in [
         ("s", "big = b'x' * 10 ** 8"),
         ("t", "big = b'x' * 10 ** 8"),
@@ -255,7 +247,7 @@ async fn past_the_budget_the_least_recently_used_kernel_goes() {
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn after_a_reboot_the_last_saved_variables_come_back_with_an_honest_notice() {
-    let world = world_with(json!({})).await;
+    let world = World::with_config(json!({})).await;
     world.eval("x = 'saved'").await;
     world.ok(&["daemon", "stop", "--all"]).await;
     world.start().await;
@@ -280,7 +272,7 @@ async fn after_a_reboot_the_last_saved_variables_come_back_with_an_honest_notice
 
 #[tokio::test]
 async fn a_kernel_that_no_daemon_returns_to_finishes_saves_and_ends() {
-    let (world, gate) = (world_with(json!({"kernelOrphanMs": 1})).await, Gate::new().await);
+    let (world, gate) = (World::with_config(json!({"kernelOrphanMs": 1})).await, Gate::new().await);
     let input = world.start_cell(&format!("x = 1\n{gate}\n'real result'")).await;
     let (at_gate, keeper) = (gate.reached().await, world.keeper());
     world.kill_daemon().await;
@@ -293,7 +285,7 @@ async fn a_kernel_that_no_daemon_returns_to_finishes_saves_and_ends() {
 
 #[tokio::test]
 async fn a_turn_found_after_long_is_paused_until_the_user_resumes_it() {
-    let (mut world, gate) = (world_with(json!({})).await, Gate::new().await);
+    let (mut world, gate) = (World::with_config(json!({})).await, Gate::new().await);
     let input = world.say("work").await;
     world.model.next().await.call(&format!("{gate}\n'real result'"));
     let at_gate = gate.reached().await;
@@ -314,7 +306,7 @@ async fn a_turn_found_after_long_is_paused_until_the_user_resumes_it() {
 
 #[tokio::test]
 async fn a_long_cell_is_not_taken_for_a_long_downtime() {
-    let (world, gate) = (world_with(json!({"pauseAfterMs": 200})).await, Gate::new().await);
+    let (world, gate) = (World::with_config(json!({"pauseAfterMs": 200})).await, Gate::new().await);
     world.say("work").await;
     world.model.next().await.call(&gate.to_string());
     let at_gate = gate.reached().await;

@@ -110,7 +110,7 @@ async fn the_example_reviews_a_diff_and_fails_on_a_blocker() {
     let world = World::started(Protocol::Chat).await;
     world.commit_all().await;
     world.on_host("git checkout -qb work && echo four >>a.txt && git commit -qam second").await;
-    std::os::unix::fs::symlink(world.command(&[]).as_std().get_program(), world.at("relume")).unwrap();
+    std::os::unix::fs::symlink(&world.binary, world.at("relume")).unwrap();
     let script = format!("PATH=$HOME:$PATH '{}/examples/review/review.sh' main", env!("CARGO_MANIFEST_DIR"));
     for (severity, code) in [("blocker", 1), ("remark", 0)] {
         let review = world.prepared(Command::new("sh"), &["-c", &script]).spawn().unwrap();

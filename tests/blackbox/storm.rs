@@ -47,32 +47,34 @@ async fn storm(kills: u64, budget_mb: u64) {
     world.ok(&["journal", "replay"]).await;
     if cfg!(target_os = "linux") {
         let is_expected = |pid: u64| {
-            [world.daemon()["pid"].as_u64().unwrap(), world.keeper()].contains(&pid)
+            [world.daemon_pid(), world.keeper()].contains(&pid)
                 || gateways["pid"] == pid
                 || gateways["pid"] == status_of(pid, "PPid")
         };
         assert!(world.processes().into_iter().all(is_expected), "every session is deleted");
     }
     assert_eq!(std::fs::read_dir(world.home.join("run")).unwrap().count(), 1);
-    let log = std::fs::read_to_string(world.home.join("logs/daemon.log")).unwrap();
-    assert_eq!(log.lines().find(|line| line.contains("ERROR")), None);
+    assert_eq!(world.log().lines().find(|line| line.contains("ERROR")), None);
 }
 
 /// Returns how many of the kills came before the daemon was ready.
 async fn kill_repeatedly(world: &World, kills: u64, over: &Cell<bool>) -> u64 {
-    let (mut random, mut start_up, mut early_kills) = (Random(seed()), Duration::from_millis(30), 0);
+    let (mut below, mut start_up, mut early_kills) = (seeded(), Duration::from_millis(30), 0);
     for _ in 0..kills {
         let (spawned, mut daemon) = (Instant::now(), world.spawn(&["daemon", "run"]));
         let pid = daemon.id().unwrap();
         let is_ready = || world.home.join("daemon.json").exists() && world.daemon()["pid"] == pid;
-        if random.below(3) == 0 {
-            tokio::time::sleep(start_up.mul_f64(random.below(1000) as f64 / 1000.0)).await;
+        if below(3) == 0 {
+            tokio::time::sleep(start_up.mul_f64(below(1000) as f64 / 1000.0)).await;
         } else {
-            while !is_ready() && daemon.try_wait().unwrap().is_none() {
-                soon(tokio::time::sleep(Duration::from_millis(1))).await;
-            }
+            soon(async {
+                while !is_ready() && daemon.try_wait().unwrap().is_none() {
+                    tokio::time::sleep(Duration::from_millis(1)).await;
+                }
+            })
+            .await;
             start_up = spawned.elapsed();
-            tokio::time::sleep(Duration::from_micros(random.below(40_000))).await;
+            tokio::time::sleep(Duration::from_micros(below(40_000))).await;
         }
         if daemon.try_wait().unwrap().is_some() {
             panic!("the daemon ended by itself: {:?}", finished(daemon).await);
@@ -204,21 +206,4 @@ async fn insist(world: &World, method: Method, path: &str, body: Value) -> Value
         }
     })
     .await
-}
-
-fn is_long_mode() -> bool {
-    std::env::var_os("RELUME_TEST_LONG").is_some()
-}
-
-fn seed() -> u64 {
-    std::env::var("RELUME_TEST_SEED").map_or(1, |seed| seed.parse().unwrap())
-}
-
-struct Random(u64);
-
-impl Random {
-    fn below(&mut self, bound: u64) -> u64 {
-        self.0 = u64::from_le_bytes(*blake3::hash(&self.0.to_le_bytes()).as_bytes().first_chunk().unwrap());
-        self.0 % bound
-    }
 }

@@ -1,7 +1,6 @@
 //! Syncs that fail or hang, and kills between them. strace puts those faults in, so these are opt-in.
 
 use std::fs;
-use std::path::Path;
 
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
@@ -25,13 +24,6 @@ async fn start_with(world: &World, fault: &str) -> Option<Output> {
         stderr += &(line + "\n");
     }
     Some(Output { stderr, ..finished(strace).await })
-}
-
-fn unpack_format_1(world: &World) {
-    let _ = fs::remove_dir_all(world.home.join("journal"));
-    let archive = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1/home.tar.gz");
-    let mut tar = std::process::Command::new("tar");
-    assert!(tar.arg("-xzf").arg(archive).arg("-C").arg(&world.home).status().unwrap().success());
 }
 
 #[tokio::test]
@@ -100,11 +92,11 @@ async fn a_file_that_cannot_be_read_leaves_what_the_others_hold() {
 #[ignore = "needs strace"]
 async fn a_migration_that_is_killed_at_any_step_is_finished_by_the_next_start() {
     let world = World::new(Protocol::Chat).await;
-    unpack_format_1(&world);
+    world.unpack_format_1();
     let (dump, mut kills) = (world.dump().await, 0);
     for call in ["fsync", "fdatasync", "rename", "unlink", "mkdir"] {
         for step in 1.. {
-            unpack_format_1(&world);
+            world.unpack_format_1();
             if start_with(&world, &format!("/^{call}(at2?)?$:signal=KILL:when={step}")).await.is_none() {
                 break;
             }

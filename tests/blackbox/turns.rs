@@ -134,25 +134,17 @@ async fn an_interrupt_hangs_up_on_the_model_and_can_name_a_queued_input() {
 #[tokio::test]
 async fn the_model_gets_the_workspaces_instructions_and_hears_of_the_users_cells() {
     let world = World::started(Protocol::Chat).await;
-    let ask = async || {
-        let input = world.say("hello").await;
-        let request = world.model.next().await;
-        let text = request.text().to_owned();
-        request.answer("hi");
-        world.turn(&input).await;
-        text
-    };
     std::fs::write(world.workspace.join("CLAUDE.md"), "\u{feff}Use tabs.\r\nAlways.").unwrap();
     for number in 0..25 {
         world.eval(&format!("'cell {number}'")).await;
     }
     world.eval("answer = 6 * 7; answer").await;
     assert_has(
-        &ask().await,
+        &world.exchange("hello", "hi").await,
         &["You are relume", "follows.\\n\\nUse tabs.\\nAlways.", "answer = 6 * 7; answer\\nIts output:\\n42"],
     );
     std::fs::write(world.workspace.join("AGENTS.md"), "Use spaces.".repeat(10_000)).unwrap();
-    let request = ask().await;
+    let request = world.exchange("hello", "hi").await;
     assert_has(&request, &["Use spaces.", "AGENTS.md is cut here"]);
     assert!(!request.contains("Use tabs.") && !request.contains("'cell 5'") && request.contains("'cell 6'"));
 }

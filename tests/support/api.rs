@@ -6,7 +6,7 @@ pub use reqwest::Method;
 use reqwest::RequestBuilder;
 use sse_stream::{Sse, SseByteStream};
 
-use super::{Value, World, json, soon, text};
+use super::{Value, World, json, soon, text, until};
 
 pub struct Events(Pin<Box<dyn Stream<Item = Result<Sse, sse_stream::Error>> + Send>>);
 
@@ -32,14 +32,28 @@ impl World {
         body
     }
 
+    pub async fn items(&self, path: &str) -> Vec<Value> {
+        serde_json::from_value(self.get(path).await["items"].take()).unwrap()
+    }
+
     pub async fn put(&self, path: &str, body: Value) -> (u16, Value) {
         answer(self.request(Method::PUT, path).json(&body)).await
+    }
+
+    pub async fn post(&self, path: &str, body: Value) -> (u16, Value) {
+        answer(self.request(Method::POST, path).json(&body)).await
     }
 
     pub async fn create(&self, session: &str) {
         let (status, body) =
             self.put(&format!("/sessions/{session}"), json!({"workspace": self.workspace})).await;
         assert_eq!(status, 201, "{body}");
+    }
+
+    /// Changes a session's configuration, whatever its version.
+    pub async fn configure_session(&self, session: &str, change: Value) -> (u16, Value) {
+        let request = self.request(Method::PATCH, &format!("/sessions/{session}/configuration"));
+        answer(request.header("if-match", "*").json(&change)).await
     }
 
     /// Submits an input to `s`, and returns its id.
@@ -62,6 +76,11 @@ impl World {
     /// Waits for an input's turn to end.
     pub async fn turn(&self, input: &str) -> Value {
         self.get(&format!("/sessions/s/inputs/{input}?wait=80")).await["turn"].take()
+    }
+
+    /// Polls until `s` is idle.
+    pub async fn until_idle(&self) {
+        until(async || self.get("/sessions/s").await["state"] == "idle").await;
     }
 
     pub async fn cell(&self, code: &str) -> Value {
@@ -90,6 +109,15 @@ impl World {
 
     pub async fn kinds(&self) -> Vec<String> {
         self.history().await.iter().map(|item| text(&item["kind"]).to_owned()).collect()
+    }
+
+    pub async fn notices(&self) -> Vec<String> {
+        let history = self.history().await;
+        history
+            .iter()
+            .filter(|item| item["kind"] == "notice")
+            .map(|item| text(&item["text"]).to_owned())
+            .collect()
     }
 
     /// Waits for the journal's first event of a type.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{Protocol, Value, World, json, python, script, write_with_mode};
+use super::{Protocol, Value, World, json, python, script};
 
 const NOBODY: u32 = 65534;
 
@@ -29,16 +29,6 @@ impl World {
             world.configure(|config| config["python"] = json!("/usr/bin/python3"));
         }
         world
-    }
-
-    /// A path in the user's home folder.
-    pub fn at(&self, name: &str) -> PathBuf {
-        self.workspace.parent().unwrap().join(name)
-    }
-
-    pub fn write(&self, name: &str, content: &str) -> PathBuf {
-        write_with_mode(&self.at(name), content, 0o644);
-        self.at(name)
     }
 
     pub(super) fn hand_over(&self, user: u32) {

@@ -220,7 +220,7 @@ impl Node {
     }
 
     pub fn signal(&self, which: Signal) {
-        signal(self.daemon()["pid"].as_u64().unwrap(), which);
+        signal(self.daemon_pid(), which);
     }
 
     /// Runs a program on this machine.

@@ -42,11 +42,6 @@ impl World {
         world
     }
 
-    pub async fn begin(&self) {
-        self.start().await;
-        self.create("s").await;
-    }
-
     pub async fn remote(&self, mut options: Value) -> Remote {
         options["log"] = json!(self.fake_log("fake"));
         let mut command = Command::new(python());
@@ -95,15 +90,6 @@ impl World {
 
     pub async fn reload(&self) -> Value {
         answer(self.request(Method::POST, "/sessions/s/reload")).await.1
-    }
-
-    pub async fn notices(&self) -> Vec<String> {
-        let history = self.history().await;
-        history
-            .iter()
-            .filter(|item| item["kind"] == "notice")
-            .map(|item| text(&item["text"]).to_owned())
-            .collect()
     }
 
     /// Takes a turn with no call, and returns the names of the tools that the model was offered.

@@ -50,6 +50,8 @@ static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
     Duration::from_millis(std::env::var("RELUME_TEST_PATIENCE_MS").map_or(90_000, |ms| ms.parse().unwrap()))
 });
 pub const KEY: &str = "sk-test-0123456789";
+/// Words of the request that asks the model for a summary.
+pub const ASKS_FOR_SUMMARY: &str = "about to be replaced by your summary";
 
 pub struct World {
     folder: tempfile::TempDir,
@@ -76,8 +78,17 @@ impl World {
     /// With a daemon running, and the session `s`.
     pub async fn started(protocol: Protocol) -> Self {
         let world = Self::new(protocol).await;
-        world.start().await;
-        world.create("s").await;
+        world.begin().await;
+        world
+    }
+
+    /// With a daemon and the session `s`, and `more` in its config.json.
+    pub async fn with_config(more: Value) -> Self {
+        let mut world = Self::new(Protocol::Chat).await;
+        world.configure(|config| {
+            config.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default())
+        });
+        world.begin().await;
         world
     }
 
@@ -138,6 +149,14 @@ impl World {
         command
     }
 
+    /// A command that runs under a pseudo-terminal. What is written to its stdin is typed there.
+    pub fn on_terminal(&self, arguments: &[&str]) -> Command {
+        let script = ["-c", "import pty, sys; pty.spawn(sys.argv[1:])", self.binary.to_str().unwrap()];
+        let mut command = self.prepared(Command::new(python()), &[&script, arguments].concat());
+        command.stdin(Stdio::piped());
+        command
+    }
+
     pub fn spawn(&self, arguments: &[&str]) -> Child {
         self.command(arguments).spawn().unwrap()
     }
@@ -153,16 +172,36 @@ impl World {
         output.stdout
     }
 
+    /// What a command prints when `--json` is added to it.
+    pub async fn json(&self, arguments: &[&str]) -> Value {
+        serde_json::from_str(&self.ok(&[arguments, &["--json"]].concat()).await).unwrap()
+    }
+
     pub async fn start(&self) {
         self.ok(&["daemon", "start"]).await;
+    }
+
+    /// Starts the daemon and creates the session `s`.
+    pub async fn begin(&self) {
+        self.start().await;
+        self.create("s").await;
     }
 
     pub fn daemon(&self) -> Value {
         serde_json::from_slice(&fs::read(self.home.join("daemon.json")).unwrap()).unwrap()
     }
 
+    pub fn daemon_pid(&self) -> u64 {
+        self.daemon()["pid"].as_u64().unwrap()
+    }
+
+    /// The daemon's log so far.
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.home.join("logs/daemon.log")).unwrap()
+    }
+
     pub async fn kill_daemon(&self) {
-        kill(self.daemon()["pid"].as_u64().unwrap()).await;
+        kill(self.daemon_pid()).await;
     }
 
     pub async fn crash(&self) {
@@ -178,6 +217,14 @@ impl World {
             .collect()
     }
 
+    /// Replaces the journal with the saved one of format 1.
+    pub fn unpack_format_1(&self) {
+        let _ = fs::remove_dir_all(self.home.join("journal"));
+        let mut tar = std::process::Command::new("tar");
+        tar.arg("-xzf").arg(format_1_fixture("home.tar.gz")).arg("-C").arg(&self.home);
+        assert!(tar.status().unwrap().success());
+    }
+
     /// The folder with the checkpoints of the only workspace.
     pub fn checkpoint_store(&self) -> PathBuf {
         fs::read_dir(self.home.join("checkpoints")).unwrap().next().unwrap().unwrap().path()
@@ -188,6 +235,16 @@ impl World {
         let lock = fs::File::open(self.checkpoint_store().join("lock")).unwrap();
         lock.lock().unwrap();
         lock
+    }
+
+    /// A path in the user's home folder.
+    pub fn at(&self, name: &str) -> PathBuf {
+        self.workspace.parent().unwrap().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: &str) -> PathBuf {
+        write_with_mode(&self.at(name), content, 0o644);
+        self.at(name)
     }
 
     pub fn file(&self, name: &str) -> String {
@@ -248,6 +305,23 @@ pub fn python() -> &'static Path {
     })
 }
 
+pub fn is_long_mode() -> bool {
+    std::env::var_os("RELUME_TEST_LONG").is_some()
+}
+
+pub fn seed() -> u64 {
+    std::env::var("RELUME_TEST_SEED").map_or(1, |seed| seed.parse().unwrap())
+}
+
+/// Gives numbers below a limit. The same seed gives the same numbers.
+pub fn seeded() -> impl FnMut(u64) -> u64 {
+    let mut random = seed();
+    move |limit| {
+        random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (random >> 33) % limit
+    }
+}
+
 #[track_caller]
 pub fn soon<T>(future: impl Future<Output = T>) -> impl Future<Output = T> {
     let caller = std::panic::Location::caller();
@@ -303,6 +377,10 @@ pub fn status_of(pid: u64, name: &str) -> u64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
     line.trim_matches(|character: char| !character.is_ascii_digit()).parse().unwrap()
+}
+
+pub fn format_1_fixture(name: &str) -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "tests/fixtures/format-1", name].iter().collect()
 }
 
 pub fn files_under(folder: &Path) -> Vec<PathBuf> {

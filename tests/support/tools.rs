@@ -3,19 +3,9 @@
 use tokio_tungstenite::tungstenite::{self, client::IntoClientRequest};
 use tokio_tungstenite::{MaybeTlsStream, WebSocketStream};
 
-use super::{Method, Protocol, Reply, Request, Value, World, answer, json, text};
+use super::{Method, Reply, Request, Value, World, answer, json, text};
 
 impl World {
-    /// With a daemon and the session `s`, and `more` in its config.json.
-    pub async fn with_config(more: Value) -> Self {
-        let mut world = Self::new(Protocol::Chat).await;
-        world.configure(|config| {
-            config.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default())
-        });
-        world.begin().await;
-        world
-    }
-
     pub async fn try_invoke(&self, tool: &str, arguments: Value) -> (u16, Value) {
         let request = self.request(Method::POST, &format!("/tools/{}/invoke", tool.replace('/', "%2F")));
         answer(request.query(&[("workspace", &self.workspace)]).json(&arguments)).await
@@ -62,10 +52,6 @@ impl World {
             .into_client_request()?;
         request.headers_mut().insert("authorization", format!("Bearer {token}").parse().unwrap());
         Ok(tokio_tungstenite::connect_async(request).await?.0)
-    }
-
-    pub async fn items(&self, path: &str) -> Vec<Value> {
-        serde_json::from_value(self.get(path).await["items"].take()).unwrap()
     }
 }
 

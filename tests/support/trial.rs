@@ -64,10 +64,6 @@ impl DerefMut for Trial {
 }
 
 impl World {
-    pub async fn post(&self, path: &str, body: Value) -> (u16, Value) {
-        answer(self.request(Method::POST, path).json(&body)).await
-    }
-
     /// A turn with no call. Returns the request's text.
     pub async fn chat(&self, session: &str, said: &str, reply: &str) -> String {
         let running = self.spawn(&["run", "-s", session, said]);
@@ -76,6 +72,16 @@ impl World {
         request.answer(reply);
         assert_eq!(finished(running).await.code, Some(0));
         text
+    }
+
+    /// The same in `s`, through the API.
+    pub async fn exchange(&self, question: &str, reply: &str) -> String {
+        let input = self.say(question).await;
+        let request = self.model.next().await;
+        let sent = request.text().to_owned();
+        request.answer(reply);
+        self.turn(&input).await;
+        sent
     }
 
     /// A turn in which the model runs one command.

@@ -50,7 +50,7 @@ pub async fn compare(table: &mut Table, installed: &Path) {
         own.add_times(
             &answer_of(start_script(&world, installed, "relume_client.py", &[&CELLS.to_string()])).await,
         );
-        let family = world.processes().into_iter().filter(|pid| *pid != daemon_pid(&world));
+        let family = world.processes().into_iter().filter(|pid| *pid != world.daemon_pid());
         family.for_each(|pid| own.weigh(pid));
         world.ok(&["daemon", "stop", "--all"]).await;
 

@@ -73,7 +73,7 @@ async fn listed(world: &World) -> (f64, f64) {
         world.ok(&["ls"]).await;
         times.push(began.elapsed());
     }
-    (median(&times), megabytes(daemon_pid(world), "VmRSS"))
+    (median(&times), megabytes(world.daemon_pid(), "VmRSS"))
 }
 
 /// Every session is in a cell when the daemon is killed. Each time is from the next one's start to a session's request.

@@ -29,9 +29,9 @@ pub async fn soak(table: &mut Table) {
             round(&world, rounds).await;
             pace.tick().await;
             rounds += 1;
-            let descriptors = std::fs::read_dir(format!("/proc/{}/fd", daemon_pid(&world))).unwrap().count();
+            let descriptors = std::fs::read_dir(format!("/proc/{}/fd", world.daemon_pid())).unwrap().count();
             samples.push([
-                megabytes(daemon_pid(&world), "VmRSS"),
+                megabytes(world.daemon_pid(), "VmRSS"),
                 descriptors as f64,
                 world.processes().len() as f64,
             ]);

@@ -217,20 +217,7 @@ async fn run_asks_on_a_terminal_and_exits_3_with_none() {
     world.model.next().await.answer("done");
     assert_has(&world.cli(&["approve", "s"]).await.stderr, &["holding no call"]);
 
-    let in_terminal = [
-        "-c",
-        "import pty, sys; pty.spawn(sys.argv[1:])",
-        world.binary.to_str().unwrap(),
-        "run",
-        "-s",
-        "s",
-        "more",
-    ];
-    let mut child = world
-        .prepared(tokio::process::Command::new(python()), &in_terminal)
-        .stdin(std::process::Stdio::piped())
-        .spawn()
-        .unwrap();
+    let mut child = world.on_terminal(&["run", "-s", "s", "more"]).spawn().unwrap();
     let (mut keys, mut screen) = (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()));
     for (command, typed) in [("rm -r x", "what\nn keep it\n"), ("echo well done", "r shell(echo well)\ny\n")]
     {
@@ -254,6 +241,6 @@ async fn boxes_need_no_approval_but_their_calls_to_servers_do() {
     assert_has(&fate_of_command(&world, "echo boxed").await, &["boxed"]);
     assert_has(&fate_of(&world, "python", json!({"code": "6 * 7"})).await, &["42"]);
     assert_eq!(fate_of(&world, "python", json!({"code": "await mcp.call('fake/echo')"})).await, "held");
-    until(async || world.get("/sessions/s").await["state"] == "idle").await;
+    world.until_idle().await;
     assert_eq!(world.seen("fake", "tools/call").len(), 0);
 }

@@ -1,7 +1,7 @@
 use crate::support::*;
 
 async fn prompts(world: &World, file: &str) -> Vec<Value> {
-    let blamed: Value = serde_json::from_str(&world.ok(&["blame", file, "--json"]).await).unwrap();
+    let blamed = world.json(&["blame", file]).await;
     blamed["items"].as_array().unwrap().iter().map(|line| line["prompt"].clone()).collect()
 }
 

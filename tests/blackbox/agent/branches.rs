@@ -159,7 +159,7 @@ async fn a_fork_outlives_its_source_through_purges_and_a_backup() {
     world.configure(|_| {});
     assert_has(&world.chat("f", "more", "ok").await, &["shared-words"]);
     world.ok(&["journal", "replay"]).await;
-    let stats: Value = serde_json::from_str(&world.ok(&["journal", "stats", "--json"]).await).unwrap();
+    let stats = world.json(&["journal", "stats"]).await;
     assert_eq!(stats["sessions"], world.items("/sessions").await.len());
     world.ok(&["rm", "f", "s"]).await;
     world.ok(&["daemon", "stop"]).await;

@@ -6,8 +6,7 @@ use crate::support::*;
 /// Every path with its kind, mode and content.
 async fn listing(world: &World) -> String {
     let script = "find . ! -path './.git*' -printf '%p %y %m %l\\n' | sort; find . -type f ! -path './.git/*' | sort | xargs cksum";
-    let mut command = world.prepared(tokio::process::Command::new("sh"), &["-c", script]);
-    finished(command.spawn().unwrap()).await.stdout
+    world.on_host(script).await
 }
 
 #[tokio::test]
@@ -237,5 +236,5 @@ async fn after_damage_to_a_pack_the_files_are_copied_again() {
     world.work("change", "echo new >notes").await;
     world.ok(&["rewind", "s", "--files"]).await;
     assert_eq!(world.file("notes"), "old");
-    assert_has(&fs::read_to_string(world.home.join("logs/daemon.log")).unwrap(), &["is damaged"]);
+    assert_has(&world.log(), &["is damaged"]);
 }

@@ -1,7 +1,5 @@
 use crate::support::*;
 
-const ASKING: &str = "about to be replaced by your summary";
-
 fn set_window(world: &mut World, tokens: u64) {
     world.configure(|config| config["providers"]["mock"]["contextWindow"] = json!(tokens));
 }
@@ -17,7 +15,7 @@ async fn near_the_window_older_context_becomes_a_summary_and_the_history_stays_w
             set_window(trial, 10_000);
             let input = trial.say("Build the bridge.").await;
             let (mut request, mut steps) = (trial.model.next().await, 0);
-            while !request.text().contains(ASKING) {
+            while !request.text().contains(ASKS_FOR_SUMMARY) {
                 assert!(request.bytes.len() < 34_000);
                 let tokens = if is_counted { request.bytes.len() as u64 / 2 } else { 0 };
                 request.reply(printing(steps).counting(tokens));
@@ -34,7 +32,7 @@ async fn near_the_window_older_context_becomes_a_summary_and_the_history_stays_w
 
             let request = trial.asked().await;
             assert_has(request.text(), &["The pillars stand.", "Build the bridge.", &format!("step{}:", steps - 1)]);
-            assert!(request.results().len() < steps && !request.text().contains("step0:") && !request.text().contains(ASKING));
+            assert!(request.results().len() < steps && !request.text().contains("step0:") && !request.text().contains(ASKS_FOR_SUMMARY));
             request.call("[hit] = await history.search('STEP0:')\nhit.kind, len((await history.read(hit.seq))[0].text), await history.search('(absent')");
             let request = trial.asked().await;
             assert_eq!(request.last_result(), "('tool_result', 2008, [])\n");
@@ -60,7 +58,7 @@ async fn a_providers_overflow_is_met_with_a_summary_of_as_much_as_it_takes() {
         while steps < 30 {
             let request = world.model.next().await;
             request.results();
-            match (request.bytes.len(), request.text().contains(ASKING)) {
+            match (request.bytes.len(), request.text().contains(ASKS_FOR_SUMMARY)) {
                 (16_000.., _) | (11_000.., true) => request.refuse(400, &[], error),
                 (_, true) => (request.answer("So far so good."), summaries += 1).0,
                 (_, false) => (request.reply(printing(steps).reasoning("hm")), steps += 1).0,
@@ -82,7 +80,7 @@ async fn a_summary_that_cannot_help_fails_the_turn_and_loses_nothing() {
         let provider = async {
             loop {
                 let request = world.model.next().await;
-                match summary.filter(|_| request.text().contains(ASKING)) {
+                match summary.filter(|_| request.text().contains(ASKS_FOR_SUMMARY)) {
                     Some(summary) => request.answer(summary),
                     None => request.refuse(400, &[], "context_length_exceeded"),
                 }
@@ -107,7 +105,7 @@ async fn a_summary_comes_on_request_even_from_a_model_that_calls_a_tool_instead(
         trial.work("Paint it red.", "echo painted").await;
         let running = trial.spawn(&["compact", "s", "keep the colour"]);
         let request = trial.model.next().await;
-        assert_has(request.text(), &[ASKING, "keep the colour"]);
+        assert_has(request.text(), &[ASKS_FOR_SUMMARY, "keep the colour"]);
         request.shell("touch never");
         let request = trial.asked().await;
         assert_has(request.text(), &["[result] painted"]);

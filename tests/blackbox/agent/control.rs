@@ -29,7 +29,7 @@ async fn a_limit_pauses_the_turn_and_a_resume_renews_it() {
             trial.ok(&["resume", "s"]).await;
             trial.asked().await.call("2");
             trial.asked().await.answer("done");
-            until(async || trial.get("/sessions/s").await["state"] == "idle").await;
+            trial.until_idle().await;
         }
         assert_eq!(trial.get("/sessions/s").await["usage"]["cache_read_tokens"], 9 * 60);
     })

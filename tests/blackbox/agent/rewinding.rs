@@ -15,9 +15,7 @@ fn exists(world: &World, name: &str) -> bool {
 }
 
 async fn plan(world: &World, flags: &[&str]) -> String {
-    let plan: Value =
-        serde_json::from_str(&world.ok(&[&["rewind", "s", "--dry-run", "--json"], flags].concat()).await)
-            .unwrap();
+    let plan = world.json(&[&["rewind", "s", "--dry-run"], flags].concat()).await;
     let files = plan["items"].as_array().unwrap().iter();
     files
         .map(|file| format!("{} {}", text(&file["action"]), text(&file["path"])))

@@ -47,7 +47,7 @@ async fn an_answer_that_no_one_waits_for_wakes_the_parent() {
         let request = trial.asked().await;
         assert_eq!((is_childs(&request), request.text().matches("> the result").count()), (false, 1));
         request.answer("thanks");
-        until(async || trial.get("/sessions/s").await["state"] == "idle").await;
+        trial.until_idle().await;
 
         let cell = trial.start_cell("await a.send('more'); await a.wait()").await;
         childs(trial).await.refuse(400, &[], "no such model");

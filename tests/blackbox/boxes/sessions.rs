@@ -20,8 +20,7 @@ async fn works(world: &World, command: &str) -> bool {
 }
 
 async fn set_sandbox(world: &World, sandbox: &str) {
-    let request = world.request(Method::PATCH, "/sessions/s/configuration").header("if-match", "*");
-    assert_eq!(answer(request.json(&json!({"sandbox": sandbox}))).await.1["sandbox"], sandbox);
+    assert_eq!(world.configure_session("s", json!({"sandbox": sandbox})).await.1["sandbox"], sandbox);
 }
 
 #[tokio::test]

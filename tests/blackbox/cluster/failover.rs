@@ -127,7 +127,7 @@ async fn a_rolling_restart_waits_for_no_lease_and_a_schedule_fires_once() {
     owner.ok(&["daemon", "restart"]).await;
     drop(unanswered);
     cluster.model.next().await.answer("ticked");
-    until(async || other.get("/sessions/s").await["state"] == "idle").await;
+    other.until_idle().await;
     assert_eq!(other.items("/journal?type=ticked").await.len(), 1);
 }
 

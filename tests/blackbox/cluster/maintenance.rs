@@ -32,8 +32,7 @@ async fn a_migration_keeps_every_event_and_the_running_kernels_also_when_it_is_k
     cluster.nodes[0].configure(|config| drop(config.as_object_mut().unwrap().remove("journal")));
     let a = &cluster.nodes[0];
     fs::remove_file(a.home.join("member")).unwrap();
-    a.start().await;
-    a.create("s").await;
+    a.begin().await;
     a.eval(&format!("kept = 'local'{PLOT}")).await;
     a.ok(&["exec", "-s", "far", "--workspace", &Cluster::workspace(), "kept = 'on the host'"]).await;
     let migrate = ["journal", "migrate", text(&journal["url"])];

@@ -255,8 +255,7 @@ async fn a_daemon_that_has_the_queue_finishes_its_local_task_before_it_hands_ove
     assert_eq!(a.put_task("t", &format!("cat {}; echo real result", gate.display())).await.0, 202);
     let gate = at_pipe(&gate).await;
     assert_eq!(a.post("/shutdown", json!({})).await.0, 202);
-    until(async || std::fs::read_to_string(a.home.join("logs/daemon.log")).unwrap().contains("stopping"))
-        .await;
+    until(async || a.log().contains("stopping")).await;
     assert_eq!(b.get("/tasks/t").await["state"], "running");
     drop(gate);
     assert_has(said(&b.task("t").await["result"]), &["real result"]);

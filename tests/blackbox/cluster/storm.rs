@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::ssh::storm::{answer_step, seeded};
+use crate::ssh::storm::answer_step;
 use crate::support::*;
 
 const SESSIONS: [&str; 2] = ["s0", "s1"];
@@ -49,7 +49,7 @@ async fn ask_until(nodes: &[Node], path: &str, body: Option<&Value>, fits: impl 
 #[tokio::test]
 #[ignore = "needs root, sshd and PostgreSQL"]
 async fn no_fault_loses_or_doubles_anything() {
-    let faults = if std::env::var_os("RELUME_TEST_LONG").is_some() { 1000 } else { 16 };
+    let faults = if is_long_mode() { 1000 } else { 16 };
     let mut below = seeded();
     let mut cluster = Cluster::new(3, 750).await;
     cluster.configure(|config| {

@@ -88,7 +88,7 @@ async fn a_turn_that_a_kill_came_between_is_one_trace() {
 async fn spans_go_as_protobuf_too_and_grpc_is_named_as_a_mistake() {
     let (world, (url, mut exports)) = (World::new(Protocol::Chat).await, collector(&[]).await);
     start_exporting(&world, &url, "grpc").await;
-    assert_has(&std::fs::read_to_string(world.home.join("logs/daemon.log")).unwrap(), &["not as grpc"]);
+    assert_has(&world.log(), &["not as grpc"]);
     world.kill_daemon().await;
     start_exporting(&world, &url, "").await;
     world.done("shell", json!({"command": "true"})).await;

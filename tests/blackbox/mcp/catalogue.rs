@@ -79,8 +79,7 @@ async fn a_turn_waits_for_a_new_server_and_no_other_session_does() {
     world.say("first").await;
 
     world.create("other").await;
-    let turn_off = world.request(Method::PATCH, "/sessions/other/configuration").header("if-match", "*");
-    assert_eq!(answer(turn_off.json(&json!({"mcp": false}))).await.1["mcp"], false);
+    assert_eq!(world.configure_session("other", json!({"mcp": false})).await.1["mcp"], false);
     world.put("/sessions/other/inputs/1", json!({"kind": "message", "text": "second"})).await;
     let request = world.model.next().await;
     assert!(request.text().contains("second") && request.tools() == OWN_TOOLS);

@@ -34,7 +34,7 @@ async fn add_test_call_list_restart_and_remove() {
     assert_eq!(world.ok(&["mcp", "call", "my fake/arguments", r#"{"a": 1}"#]).await, r#"{"a": 1}"#);
     assert_eq!(world.ok(&["mcp", "call", "my fake", "huge", "count=3"]).await, "xxx");
     assert_eq!(world.cli(&["mcp", "call", "my fake/fail"]).await.code, Some(1));
-    let listed: Value = serde_json::from_str(&world.ok(&["mcp", "list", "--json"]).await).unwrap();
+    let listed = world.json(&["mcp", "list"]).await;
     let server = &listed["items"][0];
     assert_eq!((&server["state"], &server["box"]), (&json!("ready"), &json!(null)));
     assert_eq!(server["tools"][0]["schema"]["properties"]["count"]["type"], "integer");

@@ -78,8 +78,7 @@ async fn a_server_that_ignores_eof_and_term_is_ended_with_its_children_once_no_s
     world.ok(&["rm", "other"]).await;
     assert_eq!(world.call("fake/pid", json!({})).await, pid.to_string());
 
-    let turn_off = world.request(Method::PATCH, "/sessions/s/configuration").header("if-match", "*");
-    assert_eq!(answer(turn_off.json(&json!({"mcp": false}))).await.0, 200);
+    assert_eq!(world.configure_session("s", json!({"mcp": false})).await.0, 200);
     world.event("reaped").await;
     assert!(!is_alive(pid.as_u64().unwrap()));
     until(async || world.processes().len() <= 1).await;

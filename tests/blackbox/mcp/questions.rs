@@ -65,7 +65,7 @@ async fn with_no_terminal_a_command_exits_3_and_answer_lets_the_call_go_on() {
         assert_eq!(waiting.code, Some(3));
         assert_has(&waiting.stderr, &["fake asks: Who are you?", "age (integer) [30]", "relume answer s"]);
         world.ok(&["answer", "s", words[0], words[1]]).await;
-        until(async || world.get("/sessions/s").await["state"] == "idle").await;
+        world.until_idle().await;
         assert_has(text(&world.history().await.last().unwrap()["text"]), &[expected]);
     }
 }
@@ -73,16 +73,7 @@ async fn with_no_terminal_a_command_exits_3_and_answer_lets_the_call_go_on() {
 #[tokio::test]
 async fn on_a_terminal_the_command_asks() {
     let world = World::with_fake(json!({}), json!({})).await;
-    let in_terminal = [
-        "-c",
-        "import pty, sys; pty.spawn(sys.argv[1:])",
-        world.binary.to_str().unwrap(),
-        "mcp",
-        "call",
-        "fake/ask",
-    ];
-    let mut command = world.prepared(tokio::process::Command::new(python()), &in_terminal);
-    let mut child = command.stdin(std::process::Stdio::piped()).spawn().unwrap();
+    let mut child = world.on_terminal(&["mcp", "call", "fake/ask"]).spawn().unwrap();
     let mut keys = child.stdin.take().unwrap();
     keys.write_all(b"y\nAda\nold\ny\nAda\n\n").await.unwrap();
     let shown = finished(child).await.stdout;

@@ -87,20 +87,10 @@ async fn time() {
 #[ignore = "needs the real servers"]
 async fn git() {
     let world = with_real("git", &["mcp-server-git"]).await;
-    let git = |arguments: &[&str]| {
-        let identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"];
-        let output = std::process::Command::new("git")
-            .args(identity)
-            .args(arguments)
-            .current_dir(&world.workspace)
-            .output();
-        String::from_utf8(output.unwrap().stdout).unwrap()
-    };
-    git(&["init"]);
-    git(&["commit", "--allow-empty", "-m", "first"]);
-    std::fs::write(world.workspace.join("file"), "new").unwrap();
-    git(&["add", "file"]);
+    let identity = "-c user.name=test -c user.email=test@example.com";
+    world.on_host(&format!("git init && git {identity} commit --allow-empty -m first")).await;
+    world.on_host("printf new >file && git add file").await;
     let arguments = json!({"repo_path": world.workspace, "message": "second"});
     assert_has(&call_through_a_kill(&world, "git", "git_commit", arguments).await, &["committed"]);
-    assert_eq!(git(&["log", "--format=%s"]), "second\nfirst\n");
+    assert_eq!(world.on_host("git log --format=%s").await, "second\nfirst\n");
 }

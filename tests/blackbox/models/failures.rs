@@ -1,6 +1,5 @@
 //! Which errors are tried again, and what takes over when a model stays away.
 
-use super::ASKS_FOR_SUMMARY;
 use crate::support::*;
 
 const AT_ONCE: [(&str, &str); 1] = [("retry-after-ms", "0")];

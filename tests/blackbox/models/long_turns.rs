@@ -1,6 +1,5 @@
 //! A day's turn, against mocks that check every request and keep a provider's cache.
 
-use super::ASKS_FOR_SUMMARY;
 use crate::support::*;
 
 const STEPS: usize = 200;

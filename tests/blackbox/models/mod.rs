@@ -14,8 +14,6 @@ mod strict;
 
 use crate::support::*;
 
-const ASKS_FOR_SUMMARY: &str = "about to be replaced by your summary";
-
 impl World {
     /// With a session `s` whose `model` is served by the mock, under the name of the real provider.
     async fn serving(protocol: Protocol, model: &str) -> Self {
@@ -26,8 +24,7 @@ impl World {
             config["providers"][provider] = entry;
             config["model"] = json!(model);
         });
-        world.start().await;
-        world.create("s").await;
+        world.begin().await;
         world
     }
 
@@ -37,10 +34,6 @@ impl World {
         let entry = json!({"protocol": protocol.name(), "baseUrl": model.url, "apiKey": KEY});
         self.configure(|config| config["providers"][name] = entry);
         model
-    }
-
-    async fn json(&self, arguments: &[&str]) -> Value {
-        serde_json::from_str(&self.ok(&[arguments, &["--json"]].concat()).await).unwrap()
     }
 
     async fn notices_with(&self, words: &str) -> usize {

@@ -184,7 +184,7 @@ async fn each_failure_names_its_cause_and_the_session_goes_on() {
         assert_has(text(&turn["error"]), wanted);
     }
     assert!(!json!(world.dump().await).to_string().contains(KEY));
-    assert!(!std::fs::read_to_string(world.home.join("logs/daemon.log")).unwrap().contains(KEY));
+    assert!(!world.log().contains(KEY));
     let input = world.say("work").await;
     world.model.next().await.answer("fine");
     assert_eq!(world.turn(&input).await["output"], "fine");

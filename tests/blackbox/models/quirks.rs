@@ -1,6 +1,5 @@
 //! What only some models take: known from the catalogue, or learnt from a refusal.
 
-use super::ASKS_FOR_SUMMARY;
 use crate::support::strict::Rules;
 use crate::support::*;
 

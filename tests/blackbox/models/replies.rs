@@ -1,6 +1,5 @@
 //! Replies that come with a status of 200, and are no whole answer.
 
-use super::ASKS_FOR_SUMMARY;
 use crate::support::*;
 
 #[tokio::test]

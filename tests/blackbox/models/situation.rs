@@ -1,17 +1,8 @@
 //! The model knows the date, the branch and its Python, and keeps its guidance through a summary.
 
-use super::ASKS_FOR_SUMMARY;
 use crate::support::*;
 
-async fn sh(world: &World, script: &str) -> String {
-    let output =
-        finished(world.prepared(tokio::process::Command::new("sh"), &["-ec", script]).spawn().unwrap()).await;
-    assert_eq!(output.code, Some(0), "{output:?}");
-    output.stdout.trim().to_owned()
-}
-
-const MAKE_REPOSITORY: &str =
-    "git init -qb trunk; echo a >a; git add a; git -c user.name=t -c user.email=t@example.org commit -qm a";
+const MAKE_REPOSITORY: &str = "git init -qb trunk && echo a >a && git add a && git -c user.name=t -c user.email=t@example.org commit -qm a";
 
 fn system_prompt(request: &str) -> String {
     text(&serde_json::from_str::<Value>(request).unwrap()["messages"][0]["content"]).to_owned()
@@ -20,7 +11,7 @@ fn system_prompt(request: &str) -> String {
 #[tokio::test]
 async fn a_change_of_situation_is_told_at_the_end_and_the_prefix_stays() {
     same_through_kills(json!({}), async |trial| {
-        sh(trial, MAKE_REPOSITORY).await;
+        trial.on_host(MAKE_REPOSITORY).await;
         // These two zones never have the same date.
         trial.variables.push(("TZ".into(), "AAA+12".into()));
         let first = trial.chat("s", "hello", "hi").await;
@@ -31,11 +22,12 @@ async fn a_change_of_situation_is_told_at_the_end_and_the_prefix_stays() {
         trial.may_crash().await;
         assert!(!trial.chat("s", "again", "hi").await.contains("As things are now"));
 
-        sh(trial, "echo b >>a; touch new").await;
+        trial.on_host("echo b >>a && touch new").await;
         trial.variables.push(("TZ".into(), "BBB-14".into()));
-        let (before, running) = (sh(trial, "date +%F").await, trial.spawn(&["run", "-s", "s", "work"]));
+        let today = async || trial.on_host("date +%F").await.trim().to_owned();
+        let (before, running) = (today().await, trial.spawn(&["run", "-s", "s", "work"]));
         let request = trial.model.next().await;
-        assert!(request.text().contains(&before) || request.text().contains(&sh(trial, "date +%F").await));
+        assert!(request.text().contains(&before) || request.text().contains(&today().await));
         assert_has(request.text(), &["1 modified, 1 untracked"]);
         request.shell("git checkout -qb topic");
         let request = trial.model.next().await;
@@ -56,12 +48,12 @@ async fn a_change_of_situation_is_told_at_the_end_and_the_prefix_stays() {
 #[tokio::test]
 async fn looking_at_a_repository_runs_nothing_that_it_names() {
     let world = World::started(Protocol::Chat).await;
-    sh(&world, MAKE_REPOSITORY).await;
-    let traps = "git config core.fsmonitor 'touch ../ran'; git config filter.x.clean 'touch ../ran; cat'; git config filter.x.required true";
-    sh(&world, &format!("{traps}; echo '* filter=x' >.git/info/attributes; echo b >a")).await;
+    world.on_host(MAKE_REPOSITORY).await;
+    let traps = "git config core.fsmonitor 'touch ../ran' && git config filter.x.clean 'touch ../ran; cat' && git config filter.x.required true";
+    world.on_host(&format!("{traps} && echo '* filter=x' >.git/info/attributes && echo b >a")).await;
     let ran = world.home.with_file_name("ran");
     assert!(world.chat("s", "hello", "hi").await.contains("1 modified") && !ran.exists());
-    sh(&world, "git status").await;
+    world.on_host("git status").await;
     assert!(ran.exists());
 }
 

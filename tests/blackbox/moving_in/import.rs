@@ -38,7 +38,7 @@ async fn it_shows_its_plan_names_what_it_leaves_and_can_be_run_again() {
     );
 
     world.ok(&["import", "--yes"]).await;
-    let again: Value = serde_json::from_str(&world.ok(&["import", "--dry-run", "--json"]).await).unwrap();
+    let again = world.json(&["import", "--dry-run"]).await;
     assert_eq!(again["items"], json!([]));
     world.begin().await;
     world.server_when("fake", "ready").await;

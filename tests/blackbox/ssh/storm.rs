@@ -23,19 +23,10 @@ pub fn answer_step(request: Request) {
     }
 }
 
-/// Gives numbers below a limit.
-pub fn seeded() -> impl FnMut(u64) -> u64 {
-    let mut random = std::env::var("RELUME_TEST_SEED").map_or(1, |seed| seed.parse::<u64>().unwrap());
-    move |limit| {
-        random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (random >> 33) % limit
-    }
-}
-
 #[tokio::test]
 #[ignore = "needs root and sshd"]
 async fn cuts_and_kills_lose_and_double_nothing() {
-    let faults = if std::env::var_os("RELUME_TEST_LONG").is_some() { 1000 } else { 24 };
+    let faults = if is_long_mode() { 1000 } else { 24 };
     let mut below = seeded();
     let mut site = Site::over_ssh().await;
     site.configure(|config| {

@@ -80,7 +80,7 @@ async fn through_the_shell_it_is_caught_and_approved_as_an_edit() {
     assert_eq!(world.file("src/a"), "$HOME\n");
 
     let mixed = format!("apply_patch <<'EOF'\n{}\nEOF\npytest", patch("*** Delete File: src/a"));
-    assert_has(&world.step("shell", json!({"command": mixed})).await, &["alone in its command"]);
+    assert_has(&world.command_step(&mixed).await, &["alone in its command"]);
     world.say("go on").await;
     world
         .model

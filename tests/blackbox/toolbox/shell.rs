@@ -52,11 +52,7 @@ async fn the_model_has_the_usual_tools_with_no_process_and_the_rest_by_a_setting
     assert_eq!(world.offered().await, OWN_TOOLS);
     assert!(files_under(&world.home.join("run")).is_empty());
     world.configure(|config| config["toolbox"] = json!({"tools": "all"}));
-    let off = world
-        .request(Method::PATCH, "/sessions/s/configuration")
-        .header("if-match", "*")
-        .json(&json!({"mcp": false}));
-    assert_eq!(answer(off).await.0, 200);
+    assert_eq!(world.configure_session("s", json!({"mcp": false})).await.0, 200);
     assert_eq!(world.offered().await.len(), 12);
     world.configure(|config| config["toolbox"] = json!({"tools": []}));
     assert_eq!(world.offered().await, ["python", "agent", "ask_user"]);
@@ -119,7 +115,7 @@ async fn a_timeout_holds_while_the_daemon_is_down() {
 #[tokio::test]
 async fn long_output_gives_its_head_its_tail_and_a_file_that_goes_with_the_session() {
     let world = world().await;
-    let output = world.call("shell", json!({"command": "seq 200000; printf '\\377'"})).await;
+    let output = world.shell("seq 200000; printf '\\377'").await;
     assert!(
         output.len() < 25_000
             && output.starts_with("1\n2\n")
@@ -143,7 +139,7 @@ async fn a_killed_toolbox_gives_outcome_unknown_with_the_output_and_ends_the_com
     assert_has(text(&world.turn(&input).await["output"]), &["so far\n[outcome unknown"]);
     let pid = pid_in(&world, "pid").await;
     until(async || !is_alive(pid)).await;
-    assert_eq!(world.call("shell", json!({"command": "echo again"})).await, "again\n[exit code 0]");
+    assert_eq!(world.shell("echo again").await, "again\n[exit code 0]");
 }
 
 #[tokio::test]
@@ -165,7 +161,7 @@ async fn a_job_outlives_the_daemon_and_its_end_wakes_the_session_once() {
     let request = world.model.next().await;
     assert_eq!(request.last_result(), "compiling\n[job 1: exit code 2]");
     request.answer("it failed");
-    until(async || world.get("/sessions/s").await["state"] == "idle").await;
+    world.until_idle().await;
     assert_eq!(world.notices().await.len(), 1);
     world.ok(&["journal", "replay"]).await;
 }
@@ -205,12 +201,9 @@ async fn a_job_that_ended_before_an_interrupt_does_not_start_the_model_again() {
 #[tokio::test]
 async fn a_toolbox_that_started_before_the_client_came_gets_its_variables() {
     let world = world().await;
-    assert_eq!(world.call("shell", json!({"command": "echo $MINE$REPLY"})).await, "\n[exit code 0]");
+    assert_eq!(world.shell("echo $MINE$REPLY").await, "\n[exit code 0]");
     world.put("/sessions/s/environment", json!({"MINE": "x", "PATH": "/usr/bin:/bin"})).await;
-    assert_has(
-        &world.call("shell", json!({"command": "echo $MINE; sleep 999 &"})).await,
-        &["x\n", "left a process running"],
-    );
+    assert_has(&world.shell("echo $MINE; sleep 999 &").await, &["x\n", "left a process running"]);
     assert_eq!(world.ok(&["mcp", "call", "-s", "s", "shell", "command=true"]).await, "[exit code 0]");
 }
 

@@ -146,9 +146,6 @@ async fn a_warning_between_thousands_of_redraws_reaches_the_model() {
     let code = format!("{bar}\nprint('\\nwarning: low disk')\n{bar}\nprint()");
     world.write("workspace/bars.py", &code);
     let left = "1499 of 1499 [##########]\nwarning: low disk\n1499 of 1499 [##########]\n";
-    assert_eq!(
-        world.step("shell", json!({"command": "python3 bars.py"})).await,
-        format!("{left}[exit code 0]")
-    );
+    assert_eq!(world.command_step("python3 bars.py").await, format!("{left}[exit code 0]"));
     assert_eq!(world.step("python", json!({"code": code})).await, left);
 }
