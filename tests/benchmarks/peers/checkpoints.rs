@@ -17,7 +17,7 @@ const LATER_TURNS: usize = 7;
 const SETTLING: Duration = Duration::from_secs(4);
 
 pub async fn compare(table: &mut Table) {
-    let [mut reads, mut first, mut adds, mut later, mut statuses] = [const { Vec::new() }; 5];
+    let [mut reads, mut first, mut adds, mut starts, mut later, mut statuses] = [const { Vec::new() }; 6];
     for _ in 0..WORKSPACES {
         let world = World::started(Protocol::Chat).await;
         fill(&world);
@@ -25,9 +25,9 @@ pub async fn compare(table: &mut Table) {
         tokio::time::sleep(SETTLING).await;
         // Neither pays for what the other has left unwritten.
         rustix::fs::sync();
-        let [read, written] = turn(&world).await;
+        let Waits { read, write, .. } = turn(&world).await;
         reads.push(read);
-        first.push(written);
+        first.push(write);
         rustix::fs::sync();
         adds.push(git(&world, &["add", "-A"]).await);
         git(
@@ -48,7 +48,9 @@ pub async fn compare(table: &mut Table) {
         rustix::fs::sync();
         for round in 0..LATER_TURNS {
             world.write("workspace/0/0/file_0.rs", &round.to_string());
-            later.push(turn(&world).await[1]);
+            let Waits { start, write, .. } = turn(&world).await;
+            starts.push(start);
+            later.push(write);
             statuses.push(git(&world, &["status", "--porcelain"]).await);
         }
     }
@@ -69,6 +71,8 @@ pub async fn compare(table: &mut Table) {
             own <= most * theirs,
         );
     }
+    let start = format!("{} ms", rounded(median(&starts)));
+    table.row("before that, from the message to the first request", &start, "", "", true);
 }
 
 /// The files are of 0.1 to 6 KB, and all differ.
@@ -86,20 +90,31 @@ fn fill(world: &World) {
     }
 }
 
-/// The times from the message to the result of a command that reads, and to that of a next one that writes.
-async fn turn(world: &World) -> [Duration; 2] {
-    let began = Instant::now();
+/// A turn's checkpoint starts with its first request, so the waits for it count from there.
+struct Waits {
+    /// From the message to the first request. It includes a `git status`, whose counts the model is told.
+    start: Duration,
+    /// To the result of a command that reads.
+    read: Duration,
+    /// To the result of a next command, which writes.
+    write: Duration,
+}
+
+async fn turn(world: &World) -> Waits {
+    let said = Instant::now();
     let input = world.say("work").await;
-    world.model.next().await.shell("cat .gitignore");
+    let request = world.model.next().await;
+    let began = request.arrived;
+    request.shell("cat .gitignore");
     let request = world.model.next().await;
     let read = request.arrived - began;
     request.shell("echo >>made");
     let request = world.model.next().await;
-    let written = request.arrived - began;
+    let write = request.arrived - began;
     request.answer("done");
     world.turn(&input).await;
     assert_eq!(world.get("/sessions/s/diff").await["files"][0]["path"], "made");
-    [read, written]
+    Waits { start: began - said, read, write }
 }
 
 async fn git(world: &World, arguments: &[&str]) -> Duration {

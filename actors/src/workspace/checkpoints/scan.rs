@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::panic::resume_unwind;
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::{fs, io, thread};
@@ -23,9 +24,13 @@ const MOST_ENTRIES: usize = 100_000;
 const MOST_LEVELS: usize = 64;
 /// A file this new could change again with no change to its times.
 const SETTLED_AFTER_SECONDS: i64 = 2;
-const MOST_EXTRA_THREADS: usize = 3;
+const MOST_THREADS: usize = 4;
 /// Starting a thread costs more than scanning a small workspace.
 const THREADS_FROM_ENTRIES: usize = 500;
+
+/// With more than there are cores, one is often held up while it has the heap's lock.
+static THREADS: LazyLock<usize> =
+    LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS));
 
 struct Scan<'a> {
     /// Without a store, the scan only checks the limits, and its ids mean nothing.
@@ -58,7 +63,7 @@ impl Checkpoints {
                 entries: 0.into(),
                 bytes: 0.into(),
                 most_bytes: self.most_bytes,
-                spare_threads: MOST_EXTRA_THREADS.into(),
+                spare_threads: (*THREADS - 1).into(),
                 began_seconds: (now_ms() / 1000) as i64,
             };
             scan.folder(&top, MOST_LEVELS)

@@ -61,12 +61,14 @@ impl<'a> Folder<'a> {
 
     /// The entries, in order of name. It is an error if there are more than `most`.
     pub fn entries(&self, most: usize) -> io::Result<Vec<(OsString, Entry)>> {
-        let mut entries = Vec::new();
+        let (mut entries, mut path) = (Vec::new(), self.path.clone());
         for found in Dir::read_from(&self.handle)? {
             let found = found?;
             let name = OsStr::from_bytes(found.file_name().to_bytes()).to_owned();
             if name != "." && name != ".." {
-                entries.extend(self.entry(&name, found.file_type()).map(|entry| (name, entry)));
+                path.push(&name);
+                entries.extend(self.entry(&name, &path, found.file_type()).map(|entry| (name, entry)));
+                path.clone_from(&self.path);
             }
             if entries.len() > most {
                 return Err(io::ErrorKind::QuotaExceeded.into());
@@ -102,17 +104,16 @@ impl<'a> Folder<'a> {
     }
 
     /// `None` if it has vanished.
-    fn entry(&self, name: &OsStr, listed_kind: FileType) -> Option<Entry> {
+    fn entry(&self, name: &OsStr, path: &Path, listed_kind: FileType) -> Option<Entry> {
         let kind = match listed_kind {
             FileType::Unknown => FileType::from_raw_mode(self.stat(name)?.st_mode),
             known => known,
         };
-        let path = self.path.join(name);
-        let is_ignored = self.is_ignored(&path, kind == FileType::Directory);
+        let is_ignored = self.is_ignored(path, kind == FileType::Directory);
         let is_never_walked = NEVER_WALKED.iter().any(|never| name == *never);
         let is_cache = || self.stat(Path::new(name).join(CACHE_TAG).as_os_str()).is_some();
         Some(match kind {
-            _ if is_ignored || is_never_walked || self.hidden.contains(&&*path) => Entry::LeftOut,
+            _ if is_ignored || is_never_walked || self.hidden.contains(&path) => Entry::LeftOut,
             FileType::Directory if !is_cache() => Entry::Folder,
             FileType::RegularFile => Entry::File,
             FileType::Symlink => Entry::Link,
