@@ -9,8 +9,9 @@ use crate::layout::{RECORDS, RUNS};
 
 /// The first byte of a chunk. A single value starts with `INLINE` or `IN_LOG`.
 const CHUNK: u8 = 2;
-/// Reading one record unpacks this much.
-const FULL_BYTES: usize = 8 << 10;
+/// Reading one record unpacks this much. A leaf of 20 chunks must also stay under a quarter of sled's segment, since sled
+/// would put it in a file that is not copied.
+const MAX_BYTES: usize = 8 << 10;
 
 /// For a key that ends in a rising number and is never written again, the part before that number.
 pub fn series_of(key: &[u8]) -> Option<&[u8]> {
@@ -29,8 +30,11 @@ pub fn pack(batch: Batch) -> Batch {
             continue;
         };
         batch::encode_change(&key, value.as_deref(), &mut chunk);
-        let goes_on = changes.peek().is_some_and(|(next, _)| series_of(next) == Some(series));
-        if !goes_on || chunk.len() >= FULL_BYTES {
+        let next_fits = changes.peek().is_some_and(|(next, value)| {
+            let bytes = next.len() + value.as_ref().map_or(0, Vec::len);
+            series_of(next) == Some(series) && chunk.len() + bytes < MAX_BYTES
+        });
+        if !next_fits {
             packed.insert(key, Some(std::mem::replace(&mut chunk, vec![CHUNK])));
         }
     }

@@ -10,6 +10,7 @@ use proptest::prelude::*;
 use super::disk::Disk;
 use super::{Source, Storage, recovery};
 use crate::batch::Batch;
+use crate::files::{checksummed, read_checksummed};
 use crate::layout::{RECORDS, named_key, record_key};
 use crate::tests::{
     FIRST_SEGMENT, append, assert_damaged, contents_of, folder_with, new_journal, noise, noise_text, store,
@@ -118,6 +119,19 @@ fn sled_is_kept_after_a_kill_and_after_a_clean_close_and_rebuilt_in_another_page
         let disk = open(moved.path());
         assert_eq!((was_rebuilt(&disk), keys(&disk).len()), (is_rebuilt, 2));
     }
+}
+
+#[test]
+fn a_sled_of_another_layout_is_rebuilt() {
+    let folder = tempfile::tempdir().unwrap();
+    let disk = open(folder.path());
+    set(&disk, "x1", b"kept");
+    Box::new(disk).close().unwrap();
+    let path = folder.path().join("sled/state");
+    let [layout, page_cache, segments] = read_checksummed(&path).unwrap().unwrap();
+    fs::write(path, checksummed(&[layout + 1, page_cache, segments])).unwrap();
+    let disk = open(folder.path());
+    assert_eq!((was_rebuilt(&disk), keys(&disk).len()), (true, 1));
 }
 
 #[test]

@@ -11,6 +11,8 @@ use crate::Error;
 use crate::files::{at, checksummed, open_for_update, read_checksummed};
 
 pub const FILE: &str = "state";
+/// Raise it with any change to how sled holds the log's keys. A sled of another layout is rebuilt.
+const LAYOUT: u64 = 2;
 const CLOSED: u64 = 0;
 /// This stands for a page cache that cannot be identified, and so never matches.
 const UNKNOWN_CACHE: u64 = 1;
@@ -26,7 +28,7 @@ impl StateFile {
     /// How many intact segments sled's file had. Fails with the reason if sled cannot be trusted.
     /// `folder` may be a copy of the folder `original`.
     pub fn check(folder: &Path, original: &Path) -> Result<u64, Error> {
-        let Some([page_cache, segments]) = read_checksummed(&folder.join(FILE))? else {
+        let Some([LAYOUT, page_cache, segments]) = read_checksummed(&folder.join(FILE))? else {
             return Err(Error::Damaged("sled is missing, or its state is not known".into()));
         };
         if page_cache == CLOSED || (page_cache != UNKNOWN_CACHE && page_cache == page_cache_of(original)) {
@@ -39,7 +41,7 @@ impl StateFile {
     pub fn open(folder: &Path, is_trusted: bool) -> Result<Self, Error> {
         let path = folder.join(FILE);
         let state = Self { file: open_for_update(&path)?, page_cache: page_cache_of(folder), path };
-        let length = if is_trusted { checksummed(&[0, 0]).len() as u64 } else { 0 };
+        let length = if is_trusted { checksummed(&[0; 3]).len() as u64 } else { 0 };
         state.file.set_len(length).map_err(at(&state.path))?;
         if is_trusted {
             // sled blanks its free segments as it opens, so no number of them is promised yet.
@@ -70,7 +72,7 @@ impl StateFile {
     }
 
     fn write(&self, page_cache: u64, segments: u64) -> Result<(), Error> {
-        self.file.write_all_at(&checksummed(&[page_cache, segments]), 0).map_err(at(&self.path))
+        self.file.write_all_at(&checksummed(&[LAYOUT, page_cache, segments]), 0).map_err(at(&self.path))
     }
 
     fn sync(&self) -> Result<(), Error> {

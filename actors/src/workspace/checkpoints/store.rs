@@ -127,7 +127,7 @@ impl Store {
     pub fn commit(&mut self, root: BlobId) -> io::Result<()> {
         let draft = std::mem::replace(&mut self.draft, Draft::new(&self.folder.join(PACKS)));
         let (new_pack, root_file) = (draft.finish()?, self.path(ROOTS, root));
-        if !root_file.exists() {
+        if new_pack.is_some() || !root_file.exists() {
             // A kill may have come between the naming of its pack and the sync of that name.
             if new_pack.is_none() && !self.packs.is_empty() {
                 File::open(self.folder.join(PACKS))?.sync_all()?;
