@@ -32,6 +32,7 @@ pub async fn soak(table: &mut Table) {
             let descriptors = std::fs::read_dir(format!("/proc/{}/fd", world.daemon_pid())).unwrap().count();
             samples.push([
                 megabytes(world.daemon_pid(), "VmRSS"),
+                megabytes(world.daemon_pid(), "RssAnon"),
                 descriptors as f64,
                 world.processes().len() as f64,
             ]);
@@ -41,15 +42,21 @@ pub async fn soak(table: &mut Table) {
             figures.sort_by(f64::total_cmp);
             figures[figures.len() / 2]
         };
-        parts.push([0, 1, 2].map(middle));
-        eprintln!("after {rounds} rounds: MB, descriptors and processes are {:.1?}", parts.last().unwrap());
+        parts.push([0, 1, 2, 3].map(middle));
+        eprintln!(
+            "after {rounds} rounds: MB, MB not backed by a file, descriptors and processes are {:.1?}",
+            parts.last().unwrap()
+        );
     }
     let (early, late) = (parts[1], parts[parts.len() - 1]);
-    let own = format!(
-        "{:.1} → {:.1} MB, {} → {} descriptors, {} → {} processes",
-        early[0], late[0], early[1], late[1], early[2], late[2]
-    );
-    let is_flat = late[0] <= early[0] * FLAT_MEMORY && late[1] <= early[1] && late[2] <= early[2];
+    let names = ["MB", "MB not backed by a file", "descriptors", "processes"];
+    let change = |index: usize| {
+        format!("{:.2$} → {:.2$} {3}", early[index], late[index], usize::from(index < 2), names[index])
+    };
+    let own = [0, 1, 2, 3].map(change).join(", ");
+    // The system may drop pages of the executable meanwhile, which would hide a heap that grows.
+    let is_flat = (0..2).all(|index| late[index] <= early[index] * FLAT_MEMORY)
+        && (2..4).all(|index| late[index] <= early[index]);
     table.row(&format!("a soak of {minutes} minutes, {rounds} turns"), &own, "", "flat", is_flat);
 }
 
