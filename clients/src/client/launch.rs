@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow};
 use tokio::io::AsyncReadExt;
 
-use super::POLL_INTERVAL;
 use super::remote::URL_VARIABLE;
 use crate::exit;
 use crate::home::{DaemonState, Home};
@@ -16,6 +15,7 @@ use crate::wire::ALREADY_RUNS;
 
 /// How long systemd has to start the daemon, before the client does.
 const UNIT_TIMEOUT: Duration = Duration::from_secs(5);
+const UNIT_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Starts a daemon in the background, and returns once it is ready, has been killed, or has lost the lock to another.
 pub async fn start_daemon(home: &Home) -> anyhow::Result<()> {
@@ -57,7 +57,7 @@ async fn start_unit(unit: &Unit, home: &Home) -> bool {
         if !matches!(home.daemon_state(), DaemonState::Down) {
             return true;
         }
-        tokio::time::sleep(POLL_INTERVAL).await;
+        tokio::time::sleep(UNIT_POLL_INTERVAL).await;
     }
     false
 }
