@@ -23,6 +23,8 @@ const BATCH_BYTES: usize = 4 << 20;
 /// grows past its limit until then. Opening takes longer for a larger file, so that is reopened less often.
 const REOPEN_AFTER_BYTES: u64 = 2 << 20;
 const REOPEN_AFTER_DIVISOR: u64 = 32;
+/// A key counts as this much more, since writing it brings its whole leaf into the cache.
+const LEAF_BYTES: usize = 1 << 10;
 
 pub struct Replica {
     sled: Sled,
@@ -160,7 +162,7 @@ impl Replica {
     pub fn write(&self, batch: Batch, checkpoint: Checkpoint) -> Result<(), Error> {
         for (key, value) in chunks::pack(batch) {
             let sealed = value.map(|value| seal(&key, &value));
-            self.written_bytes.fetch_add((key.len() + sealed.as_ref().map_or(0, Vec::len)) as u64, Relaxed);
+            self.written_bytes.fetch_add((LEAF_BYTES + sealed.as_ref().map_or(0, Vec::len)) as u64, Relaxed);
             self.sled.set(&key, sealed)?;
         }
         self.sled.set(CHECKPOINT_KEY, Some(seal(CHECKPOINT_KEY, &crate::encode(&checkpoint)?)))?;
